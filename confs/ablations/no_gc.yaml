@@ -1,0 +1,4 @@
+# LGC without global consistency.
+hooks:
+  cutmix: {}
+  prototypes: null

@@ -1,0 +1,5 @@
+# LGC without multiple prototypes.
+hooks:
+  cutmix: {}
+  prototypes:
+    per_class: 1

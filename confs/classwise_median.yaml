@@ -1,0 +1,3 @@
+# A median filter for each class, a third as long as its median training event.
+postprocess:
+  filter: classwise_median

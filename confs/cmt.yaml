@@ -1,0 +1,4 @@
+# Confident mean teacher, in place of the mean teacher's loss.
+hooks:
+  mean_teacher: null
+  cmt: {}

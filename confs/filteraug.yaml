@@ -1,0 +1,3 @@
+# FilterAugment (Nam et al.). With lgc.yaml, this is the LGC paper's "LGC + Aug".
+hooks:
+  filteraug: {}

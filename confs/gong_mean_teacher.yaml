@@ -1,0 +1,20 @@
+# The mean-teacher system of Gong et al.'s DCASE 2021 report (Table 4).
+hooks:
+  time_shift: {}
+  specaug: {}
+  class_weights: {}
+training:
+  batch_size: [32, 32, 64]
+  n_steps: 36000
+  n_steps_warmup: 2500
+  validation_interval: 4
+opt:
+  name: adamw
+  weight_decay: 0.01
+  schedule: cosine
+scaler:
+  statistic: dataset
+  normtype: standard
+  dims: [2]
+postprocess:
+  filter: none

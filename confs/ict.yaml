@@ -1,0 +1,3 @@
+# Interpolation consistency training, beside the mean teacher.
+hooks:
+  ict: {}

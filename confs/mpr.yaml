@@ -1,0 +1,3 @@
+# An MPR-style loss on the neighbouring frames of strong clips.
+hooks:
+  mpr: {}

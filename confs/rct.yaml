@@ -1,0 +1,4 @@
+# Random consistency training. Its summed view replaces mixup.
+hooks:
+  mixup: null
+  rct: {}

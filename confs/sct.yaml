@@ -1,0 +1,3 @@
+# Shift consistency training, beside the mean teacher.
+hooks:
+  sct: {}

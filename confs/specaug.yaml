@@ -1,0 +1,3 @@
+# SpecAugment's frequency masks.
+hooks:
+  specaug: {}

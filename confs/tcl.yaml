@@ -1,0 +1,3 @@
+# A TCL-style loss on the neighbouring frames of strong clips.
+hooks:
+  tcl: {}

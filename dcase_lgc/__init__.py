@@ -1,0 +1,61 @@
+"""LGC and other semi-supervised methods for the DCASE 2022 Task 4 sound event detection baseline.
+
+The public functions load on first use, so that importing the package stays quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dcase_lgc.data.bank import mix_data
+    from dcase_lgc.data.check import check_data
+    from dcase_lgc.data.download import download_data
+    from dcase_lgc.errors import RunError, UserError
+    from dcase_lgc.evaluation.saved import evaluate_detections, evaluate_scores
+    from dcase_lgc.inference.predict import Predictor
+    from dcase_lgc.inference.testing import evaluate
+    from dcase_lgc.reports.compare import compare
+    from dcase_lgc.reports.inspection import inspect
+    from dcase_lgc.reports.package_check import check_submission
+    from dcase_lgc.reports.submission import submit
+    from dcase_lgc.training.command import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Predictor",
+    "RunError",
+    "UserError",
+    "check_data",
+    "check_submission",
+    "compare",
+    "download_data",
+    "evaluate",
+    "evaluate_detections",
+    "evaluate_scores",
+    "inspect",
+    "mix_data",
+    "submit",
+    "train",
+]
+_HOMES = {
+    "Predictor": "inference.predict",
+    "RunError": "errors",
+    "UserError": "errors",
+    "check_data": "data.check",
+    "check_submission": "reports.package_check",
+    "compare": "reports.compare",
+    "download_data": "data.download",
+    "evaluate": "inference.testing",
+    "evaluate_detections": "evaluation.saved",
+    "evaluate_scores": "evaluation.saved",
+    "inspect": "reports.inspection",
+    "mix_data": "data.bank",
+    "submit": "reports.submission",
+    "train": "training.command",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

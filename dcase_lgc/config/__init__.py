@@ -1,0 +1,1 @@
+"""The typed conf schema, and how conf files merge into it."""

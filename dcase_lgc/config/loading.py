@@ -1,0 +1,145 @@
+"""Finding confs, and merging them from left to right."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dcase_lgc.config.documents import parse_yaml, read_yaml, validate
+from dcase_lgc.config.layout import AUDIO, paths_under
+from dcase_lgc.config.schema import PATH_KEYS, Config
+from dcase_lgc.errors import UserError, suggest
+from dcase_lgc.files import PathLike
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the confs inside the package; a clone has them beside it.
+SHIPPED = _PACKAGE / "confs" if (_PACKAGE / "confs").is_dir() else _PACKAGE.parent / "confs"
+
+_RIVAL_KEYS = [("n_epochs", "n_steps"), ("n_epochs_warmup", "n_steps_warmup")]
+_PAIRS = _RIVAL_KEYS + [(f"{split}_folder", f"{split}_folder_44k") for split in AUDIO]
+# Setting a key withdraws what earlier confs said about the same thing under another key.
+_WITHDRAWS = (
+    dict(_PAIRS)
+    | {second: first for first, second in _PAIRS}
+    | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
+)
+
+Settings = Sequence[str] | Mapping[str, Any]
+
+
+class Layer(NamedTuple):
+    """Some keys, and where they came from."""
+
+    source: str
+    values: dict[str, Any]
+
+    def has(self, *path: str) -> bool:
+        node: Any = self.values
+        for key in path:
+            if not isinstance(node, dict) or key not in node:
+                return False
+            node = node[key]
+        return True
+
+
+def shipped_confs() -> dict[str, Path]:
+    return {path.relative_to(SHIPPED).with_suffix("").as_posix(): path for path in sorted(SHIPPED.rglob("*.yaml"))}
+
+
+def find_conf(name: PathLike) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    shipped = shipped_confs()
+    key = path.as_posix().removeprefix("confs/").removesuffix(".yaml")
+    if key not in shipped:
+        raise UserError(f"{name}: no such conf file, and no shipped conf of that name. {suggest(key, shipped)}")
+    return shipped[key]
+
+
+def conf_layers(confs: Iterable[PathLike]) -> list[Layer]:
+    layers = []
+    for path in map(find_conf, confs):
+        recipes = [folder for folder in path.resolve().parents if (folder / "local/sed_trainer.py").is_file()]
+        layers.append(_anchor_paths(Layer(str(path), read_yaml(path)), recipes[0] if recipes else Path.cwd()))
+    return layers
+
+
+def setting_layers(settings: Settings) -> list[Layer]:
+    """Layers for `KEY=VALUE` strings, or for a mapping from dotted keys to values."""
+    pairs = settings.items() if isinstance(settings, Mapping) else map(_parse_setting, settings)
+    layers = []
+    for dotted, value in pairs:
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        layers.append(_anchor_paths(Layer("--set", value), Path.cwd()))
+    return layers
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, text = setting.partition("=")
+    if not equals or not key.strip():
+        raise UserError(f"--set {setting}: expected KEY=VALUE, as in --set opt.lr=1e-3.")
+    return key.strip(), parse_yaml(text, f"--set {key}")
+
+
+def root_layer(root: PathLike, source: str = "--data") -> Layer:
+    folder = Path(root).expanduser().resolve()
+    if not folder.is_dir():
+        raise UserError(f"{source}: {root} is not a folder. Name the one that holds audio/ and metadata/.")
+    return Layer(source, {"data": paths_under(folder)})
+
+
+def _anchor_paths(layer: Layer, base: Path) -> Layer:
+    for section, key in [("training", "init_from"), *(("data", key) for key in PATH_KEYS)]:
+        if layer.has(section, key) and isinstance(value := layer.values[section][key], str | os.PathLike):
+            layer.values[section][key] = os.path.abspath(base / Path(value).expanduser())
+    return layer
+
+
+def merge(layers: Sequence[Layer]) -> Config:
+    merged: dict[str, Any] = {"hooks": Config().hooks}
+    for layer in layers:
+        # A heading with nothing below it says nothing.
+        sections = {
+            name: keys for name, keys in layer.values.items() if keys is not None or name not in Config.model_fields
+        }
+        for name in ("training", "data"):
+            if isinstance(sections.get(name), dict) and isinstance(merged.get(name), dict):
+                withdrawn = {_WITHDRAWS.get(key) for key in sections[name]}
+                merged[name] = {key: value for key, value in merged[name].items() if key not in withdrawn}
+        merged = overlay(merged, sections)
+    return validate(Config, merged, lambda path: describe_key(layers, path))
+
+
+def overlay(base: Any, top: Any) -> Any:
+    if isinstance(base, dict) and isinstance(top, dict):
+        return base | {key: overlay(base.get(key), value) for key, value in top.items()}
+    return top
+
+
+def describe_key(layers: Sequence[Layer], path: list[str]) -> str:
+    """A key with the last conf that set it."""
+    sources = [layer.source for layer in layers if layer.has(*path)]
+    return ": ".join(filter(None, [sources[-1] if sources and path else "conf", ".".join(path)]))
+
+
+def updated(config: Config, settings: Mapping[str, Any]) -> Config:
+    """A copy of `config` with some dotted keys changed."""
+    return merge([Layer("conf", config.as_dict()), *setting_layers(settings)])
+
+
+def load_config(*confs: PathLike, settings: Settings = ()) -> Config:
+    return merge(conf_layers(confs) + setting_layers(settings))
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
+    left, right = flatten(first.as_dict()), flatten(second.as_dict())
+    return {key: (left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)}

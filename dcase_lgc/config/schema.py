@@ -1,0 +1,228 @@
+"""Every conf key. The defaults are the official 2022 baseline, under its own key names."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+MOST_CLASSES = 1000
+LONGEST_TRAINING_CLIP_SECONDS = 600
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+DropRate = Annotated[float, Field(ge=0, lt=1)]
+Size = Annotated[int, Field(ge=1, le=4096)]
+Share = Annotated[int, Field(ge=0, le=4096)]
+Samples = Annotated[int, Field(ge=16, le=65536)]
+Part = Literal["strong", "weak", "unlabelled"]
+Role = Literal["student", "teacher"]
+PARTS: tuple[Part, ...] = ("strong", "weak", "unlabelled")
+
+
+class Section(BaseModel):
+    """A group of keys that refuses unknown ones. Hooks derive their options from it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Training(Section):
+    batch_size: tuple[Share, Share, Share] = (12, 12, 24)
+    batch_size_val: Size = 24
+    const_max: NonNegativeFloat = 2
+    n_epochs: PositiveInt = 200
+    n_steps: PositiveInt | None = None
+    n_epochs_warmup: NonNegativeInt = 50
+    n_steps_warmup: NonNegativeInt | None = None
+    num_workers: NonNegativeInt = 6
+    early_stop_patience: PositiveInt = 200
+    accumulate_batches: PositiveInt = 1
+    gradient_clip: NonNegativeFloat = 0
+    median_window: Size | list[Size] = 7
+    val_thresholds: Annotated[list[Fraction], Field(min_length=1, max_length=100)] = [0.5]
+    n_test_thresholds: Annotated[int, Field(ge=1, le=1000)] = 50
+    ema_factor: Fraction = 0.999
+    self_sup_loss: Literal["mse", "bce"] = "mse"
+    backend: str | None = None  # ignored; here so that the official conf loads
+    validation_interval: NonNegativeInt = 1
+    weak_split: Annotated[float, Field(gt=0, le=1)] = 0.9
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    precision: Literal[32, "bf16-mixed"] = 32
+    mixup: Literal["soft", "hard"] | None = "soft"
+    obj_metric_synth_type: Literal["intersection", "event"] | None = "intersection"
+    select_by: Role = "student"
+    report: Role = "student"
+    test: bool = True
+    tuned: bool = True
+    init_from: Path | None = None
+
+    @field_validator("batch_size")
+    @classmethod
+    def _has_labelled_clips(cls, shares: tuple[int, int, int]) -> tuple[int, int, int]:
+        if not shares[0] and not shares[1]:
+            raise ValueError("a batch needs strong or weak clips")
+        return shares
+
+
+class Scaler(Section):
+    statistic: Literal["instance", "dataset"] = "instance"
+    normtype: Literal["minmax", "standard", "mean"] = "minmax"
+    dims: Annotated[list[Annotated[int, Field(ge=1, le=2)]], Field(min_length=1, max_length=2)] = [1, 2]
+    range: tuple[float, float] = (0, 1)
+    savepath: str | None = None  # ignored: the statistics live in the checkpoint
+
+    @model_validator(mode="after")
+    def _is_defined(self) -> Self:
+        if self.statistic == "dataset" and self.normtype == "minmax":
+            raise ValueError("statistic 'dataset' needs normtype 'standard' or 'mean'")
+        if len(set(self.dims)) != len(self.dims):
+            raise ValueError("dims lists an axis twice")
+        if self.range[0] >= self.range[1]:
+            raise ValueError("range must rise, as in [0, 1]")
+        return self
+
+
+class Data(Section):
+    synth_folder: Path | None = None
+    synth_folder_44k: Path | None = None
+    synth_tsv: Path | None = None
+    strong_folder: Path | None = None
+    strong_folder_44k: Path | None = None
+    strong_tsv: Path | None = None
+    weak_folder: Path | None = None
+    weak_folder_44k: Path | None = None
+    weak_tsv: Path | None = None
+    unlabeled_folder: Path | None = None
+    unlabeled_folder_44k: Path | None = None
+    synth_val_folder: Path | None = None
+    synth_val_folder_44k: Path | None = None
+    synth_val_tsv: Path | None = None
+    synth_val_dur: Path | None = None
+    test_folder: Path | None = None
+    test_folder_44k: Path | None = None
+    test_tsv: Path | None = None
+    test_dur: Path | None = None
+    eval_folder: Path | None = None
+    eval_folder_44k: Path | None = None
+    audio_max_len: Annotated[int, Field(ge=1, le=LONGEST_TRAINING_CLIP_SECONDS)] = 10
+    fs: Annotated[int, Field(ge=1000, le=192000)] = 16000
+    net_subsample: Size = 4
+    strong_real: bool = False
+    eventless_clips: Literal["keep", "drop"] = "keep"
+
+
+PATH_KEYS = tuple(key for key, field in Data.model_fields.items() if field.annotation == Path | None)
+
+
+class Optimiser(Section):
+    lr: PositiveFloat = 0.001
+    name: Literal["adam", "adamw"] = "adam"
+    weight_decay: NonNegativeFloat = 0
+    schedule: Literal["constant", "cosine"] = "constant"
+
+
+class Features(Section):
+    n_mels: Size = 128
+    n_filters: Samples = 2048
+    hop_length: Samples = 256
+    n_window: Samples = 2048
+    sample_rate: PositiveInt = 16000
+    f_min: NonNegativeFloat = 0
+    f_max: PositiveFloat = 8000
+
+    @model_validator(mode="after")
+    def _bands_fit(self) -> Self:
+        if not self.f_min < self.f_max <= self.sample_rate / 2:
+            raise ValueError("f_max must lie above f_min, and at or below half of sample_rate")
+        return self
+
+
+class Network(Section):
+    dropout: DropRate = 0.5
+    rnn_layers: Annotated[int, Field(ge=1, le=16)] = 2
+    n_in_channel: Literal[1] = 1
+    nclass: PositiveInt = 10  # follows the classes
+    attention: bool = True
+    n_RNN_cell: Size = 128  # noqa: N815 (the official key)
+    activation: Literal["glu", "cg", "relu", "leakyrelu"] = "glu"
+    rnn_type: Literal["BGRU"] = "BGRU"
+    kernel_size: list[Size] = [3] * 7
+    padding: list[Share] = [1] * 7
+    stride: list[Size] = [1] * 7
+    nb_filters: Annotated[list[Size], Field(min_length=1, max_length=64)] = [16, 32, 64, 128, 128, 128, 128]
+    pooling: list[tuple[Size, Size]] = [(2, 2)] * 2 + [(1, 2)] * 5
+    dropout_recurrent: DropRate = 0
+    basis_kernels: Annotated[int, Field(ge=1, le=64)] = 1
+    extra: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _describes_every_block(self) -> Self:
+        for key in ("kernel_size", "padding", "stride", "pooling"):
+            if len(getattr(self, key)) != len(self.nb_filters):
+                raise ValueError(f"{key} needs one entry for each of the {len(self.nb_filters)} in nb_filters")
+        return self
+
+
+class PostProcess(Section):
+    filter: Literal["median", "classwise_median", "none"] = "median"
+    event_share: Annotated[float, Field(gt=0, le=2)] = 1 / 3
+
+
+class Config(Section):
+    training: Training = Training()
+    scaler: Scaler = Scaler()
+    data: Data = Data()
+    opt: Optimiser = Optimiser()
+    feats: Features = Features()
+    net: Network = Network()
+    hooks: dict[str, dict[str, Any] | None] = {"mean_teacher": {}, "mixup": {}}
+    postprocess: PostProcess = PostProcess()
+    classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.data.fs != self.feats.sample_rate:
+            raise ValueError("data.fs and feats.sample_rate must be equal")
+        if self.clip_frames < 2 or self.feats.n_window > self.clip_samples:
+            raise ValueError("data.audio_max_len is too short for feats.n_window, hop_length and net_subsample")
+        if len(set(self.classes)) != len(self.classes):
+            raise ValueError("classes lists a name twice")
+        windows = self.training.median_window
+        if self.classes and isinstance(windows, list) and len(windows) != len(self.classes):
+            raise ValueError(
+                f"training.median_window lists {len(windows)} lengths for {len(self.classes)} classes; "
+                "give one for each class, or a single number"
+            )
+        return self
+
+    @property
+    def clip_samples(self) -> int:
+        return self.data.audio_max_len * self.data.fs
+
+    @property
+    def frame_samples(self) -> int:
+        """Samples from one output frame to the next."""
+        return self.feats.hop_length * self.data.net_subsample
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_samples / self.data.fs
+
+    @property
+    def clip_frames(self) -> int:
+        return self.clip_samples // self.frame_samples
+
+    @property
+    def mel_frames(self) -> int:
+        return (self.clip_samples - self.feats.n_window % 2) // self.feats.hop_length + 1
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
