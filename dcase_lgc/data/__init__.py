@@ -1,0 +1,1 @@
+"""Tables, audio and the splits that they make up."""

@@ -1,0 +1,144 @@
+"""Strong, weak and duration tables.
+
+An event table is a data frame with the columns of `EVENT_COLUMNS`, times in seconds.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dcase_lgc.config.schema import MOST_CLASSES
+from dcase_lgc.data.audio import clip_id
+from dcase_lgc.data.tables import EMPTY_CELLS, Table, format_table, read_table, refuse_lines
+from dcase_lgc.errors import Problems, UserError
+
+EVENT_COLUMNS = ["clip", "onset", "offset", "event_label"]
+EVENT_HEADER = ["filename", "onset", "offset", "event_label"]
+# Annotators overshoot a clip's end a little; times in milliseconds overshoot it a lot.
+LONGEST_OVERSHOOT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """The clips that a table lists, and one row of `labels` for each of its events or tags."""
+
+    path: Path
+    clips: list[str]
+    labels: pd.DataFrame
+
+    def check_times(self, durations: Mapping[str, float]) -> None:
+        ends = self.labels["clip"].map(durations).astype(float)
+        late = self.labels.assign(end=ends)[self.labels["offset"] > ends + LONGEST_OVERSHOOT_SECONDS]
+        refuse_lines(
+            self.path,
+            (
+                (line, f"offset {offset:g} lies far past the end of a {end:g} s clip; give seconds, not milliseconds")
+                for line, offset, end in zip(late["line"], late["offset"], late["end"], strict=True)
+            ),
+        )
+
+
+def read_events(path: Path, problems: Problems | None = None) -> Annotations:
+    """With `problems`, faulty rows go there and the rest is returned, so that further checks can run."""
+    table = read_table(path, EVENT_HEADER)
+    clips = _clips(table)
+    onsets, offsets = (table.numbers(table.position(name)) for name in ("onset", "offset"))
+    labels = np.array(table.text("event_label"), dtype=object)
+    untimed = np.isnan(onsets) & np.isnan(offsets)
+    unlabelled = labels == ""
+    unlabelled[untimed] = [label.casefold() in EMPTY_CELLS for label in labels[untimed]]
+    is_event = ~(untimed & unlabelled)
+    checks = {
+        "an event needs an onset, an offset and a label": is_event & (unlabelled | ~np.isfinite(onsets + offsets)),
+        "the offset comes before the onset": offsets < onsets,
+        "the onset is negative": onsets < 0,
+    }
+    with nullcontext() if problems is None else problems.gather():
+        table.refuse((int(row), text) for text, faulty in checks.items() for row in np.flatnonzero(faulty))
+    is_event &= ~np.any(list(checks.values()), axis=0)
+    rows = pd.DataFrame({"clip": clips, "onset": onsets, "offset": offsets, "event_label": labels, "line": table.lines})
+    return Annotations(path, sorted(set(clips)), rows[is_event].reset_index(drop=True))
+
+
+def read_tags(path: Path) -> Annotations:
+    table = read_table(path, ["filename", "event_labels"], last_is_list=True)
+    clips = _clips(table)
+    rows = [
+        (clip, tag.strip(), line)
+        for clip, tags, line in zip(clips, table.text("event_labels"), table.lines, strict=True)
+        for tag in re.split("[,;]", tags)
+        if tag.strip().casefold() not in EMPTY_CELLS
+    ]
+    return Annotations(path, sorted(set(clips)), pd.DataFrame(rows, columns=["clip", "event_label", "line"]))
+
+
+def read_durations(path: Path) -> dict[str, float]:
+    table = read_table(path, ["filename", "duration"])
+    durations: dict[str, float] = {}
+    faults = []
+    for row, (clip, seconds) in enumerate(zip(_clips(table), table.numbers(table.position("duration")), strict=True)):
+        if not 0 < seconds < np.inf:
+            faults.append((row, "the duration must be a positive number of seconds"))
+        elif durations.setdefault(clip, float(seconds)) != seconds:
+            faults.append((row, f"{clip} is listed above with another duration"))
+    table.refuse(faults)
+    return durations
+
+
+def _clips(table: Table) -> list[str]:
+    names = table.text("filename")
+    table.refuse((row, "the file name is missing") for row, name in enumerate(names) if not name)
+    ids = {name: clip_id(name) for name in set(names)}
+    return [ids[name] for name in names]
+
+
+@lru_cache(maxsize=4096)
+def spelling_key(label: str) -> str:
+    return re.sub(r"[\s_-]+", "", label.casefold())
+
+
+def collect_classes(tables: Iterable[Annotations], known: Iterable[str] = ()) -> list[str]:
+    """The labels in use, sorted. One that is spelt two ways, here or against `known`, is refused."""
+    first = {spelling_key(name): (name, "among the classes") for name in known}
+    found, problems = set(), []
+    for table in tables:
+        firsts = table.labels.drop_duplicates("event_label")
+        if len(firsts) > MOST_CLASSES:
+            raise UserError(f"{table.path}: {len(firsts):,} labels, more than the limit of {MOST_CLASSES:,} classes.")
+        for label, line in zip(firsts["event_label"], firsts["line"], strict=True):
+            found.add(label)
+            other, place = first.setdefault(spelling_key(label), (label, f"in {table.path}, line {line}"))
+            if other != label:
+                problems.append(f"{table.path}, line {line}: '{label}' is spelt '{other}' {place}. Use one spelling.")
+    if problems:
+        raise UserError(*problems)
+    return sorted(found)
+
+
+def merge_overlaps(events: pd.DataFrame) -> pd.DataFrame:
+    """Join a clip's events of one class where they overlap or touch, and drop those of no length."""
+    keys = ["clip", "event_label"]
+    ordered = events.loc[events["offset"] > events["onset"], EVENT_COLUMNS].sort_values([*keys, "onset"])
+    reach = ordered.groupby(keys, sort=False)["offset"].cummax()
+    starts_anew = ~ordered.duplicated(keys) | (ordered["onset"] > reach.shift())
+    ends = reach[starts_anew.shift(-1, fill_value=True)]
+    return ordered[starts_anew].assign(offset=ends.to_numpy()).reset_index(drop=True)
+
+
+def median_lengths(events: pd.DataFrame) -> dict[str, float]:
+    medians = (events["offset"] - events["onset"]).groupby(events["event_label"]).median()
+    return {str(label): float(seconds) for label, seconds in medians.items()}
+
+
+def format_events(events: pd.DataFrame, filenames: Mapping[str, str] | None = None, empty: Iterable[str] = ()) -> str:
+    """The official four-column table. Clips go by `filenames`, else `<clip>.wav`. `empty` ones get a bare row."""
+    rows = [*events[EVENT_COLUMNS].itertuples(index=False), *((clip, "", "", "") for clip in empty)]
+    return format_table(
+        [EVENT_HEADER, *((filenames[clip] if filenames else f"{clip}.wav", *event) for clip, *event in rows)]
+    )

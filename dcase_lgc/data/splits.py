@@ -1,0 +1,132 @@
+"""One split of a data set: its table joined with its audio."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from dcase_lgc.config.schema import Data
+from dcase_lgc.data.annotations import Annotations, merge_overlaps, read_durations, read_events, read_tags
+from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
+from dcase_lgc.errors import Problems, UserError, some
+
+STRONG_SPLITS = ("synth", "strong", "synth_val", "test")
+
+
+@dataclass(frozen=True)
+class Split:
+    """`labels` holds merged events for a strong split, tags for the weak one, and no rows for the unlabelled."""
+
+    name: str
+    folder: Path
+    files: dict[str, AudioFile]
+    labels: pd.DataFrame
+    durations: dict[str, float] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_strong(self) -> bool:
+        return self.name in STRONG_SPLITS
+
+    def only(self, clips: Collection[str]) -> "Split":
+        kept = set(clips)
+        return replace(
+            self,
+            files={clip: file for clip, file in self.files.items() if clip in kept},
+            labels=self.labels[self.labels["clip"].isin(kept)].reset_index(drop=True),
+            durations={clip: seconds for clip, seconds in self.durations.items() if clip in kept},
+        )
+
+    def rows_by_clip(self) -> dict[str, list[tuple]]:
+        """Each clip's `(onset, offset, label)` or `(label,)` rows."""
+        rows: dict[str, list[tuple]] = {clip: [] for clip in self.files}
+        for clip, *row in self.labels.itertuples(index=False):
+            rows[clip].append(tuple(row))
+        return rows
+
+
+def named_paths(data: Data, name: str) -> dict[str, Path]:
+    keys = (f"{name}_folder", f"{name}_folder_44k", f"{name}_tsv")
+    return {key: path for key in keys if (path := getattr(data, key, None))}
+
+
+def is_present(data: Data, name: str) -> bool:
+    return any(path.exists() for path in named_paths(data, name).values())
+
+
+def read_split_table(data: Data, name: str, problems: Problems) -> Annotations | None:
+    if name in ("unlabeled", "eval"):
+        return None
+    path = getattr(data, f"{name}_tsv")
+    if path is None or not path.is_file():
+        raise UserError(f"data.{name}_tsv: {f'{path} does not exist' if path else 'not set'}.")
+    return read_events(path, problems) if name in STRONG_SPLITS else read_tags(path)
+
+
+def load_split(data: Data, name: str, table: Annotations | None, problems: Problems) -> Split:
+    """Join a table with its audio; without a table, take the whole folder. Faults go to `problems`."""
+    folder, paths = choose_folder(data, name, table)
+    files = probe_all(paths, problems, f"Checking {name}")
+    if table is None:
+        return Split(name, folder, files, pd.DataFrame(columns=["clip", "event_label"]))
+    missing = [clip for clip in table.clips if clip not in paths]
+    notes = [f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {some(missing)}."] if missing else []
+    rows = table.labels[table.labels["clip"].isin(files.keys())]
+    if name not in STRONG_SPLITS:
+        tags = rows[["clip", "event_label"]].drop_duplicates().sort_values(["clip", "event_label"], ignore_index=True)
+        return Split(name, folder, files, tags, {}, missing, notes)
+    events, durations = merge_overlaps(rows), {clip: file.seconds for clip, file in files.items()}
+    if len(events) < len(rows):
+        notes.append(f"{name}: {describe_merging(len(rows), len(events))}")
+    with problems.gather():
+        table.check_times(durations)
+    with problems.gather():
+        durations |= _stated_durations(getattr(data, f"{name}_dur", None), durations)
+    split = Split(name, folder, files, events, durations, missing, notes)
+    # The test split keeps them for their durations, as the official recipe does.
+    return split.only(events["clip"]) if data.eventless_clips == "drop" and name != "test" else split
+
+
+def choose_folder(data: Data, name: str, table: Annotations | None) -> tuple[Path, dict[str, Path]]:
+    """`X_folder` if it is complete, else `X_folder_44k`."""
+    named = {key: path for key, path in named_paths(data, name).items() if "folder" in key}
+    found = [(path, _clips_in(path, table)) for path in named.values() if path.is_dir()]
+    if not found:
+        places = " and ".join(f"data.{key}: {path} does not exist" for key, path in named.items())
+        raise UserError(f"{places or f'data.{name}_folder: not set'}.")
+    return max(found, key=lambda candidate: len(candidate[1]))
+
+
+def _clips_in(folder: Path, table: Annotations | None) -> dict[str, Path]:
+    listed = set(table.clips) if table else None
+    paths: dict[str, Path] = {}
+    for name in find_audio(folder):
+        clip = clip_id(name)
+        if listed is None or clip in listed:
+            if clip in paths:
+                raise UserError(f"{paths[clip]} and {folder / name} are both the clip '{clip}'. Keep one.")
+            paths[clip] = folder / name
+    return dict(sorted(paths.items()))
+
+
+def describe_merging(before: int, after: int) -> str:
+    return f"{before} events became {after}: those of one class that overlap or touch are merged, empty ones dropped."
+
+
+def _stated_durations(path: Path | None, measured: dict[str, float]) -> dict[str, float]:
+    """The durations table's figures, as the official scorers are given them, where there is such a table."""
+    if path is None or not path.is_file():
+        return {}
+    stated = {clip: seconds for clip, seconds in read_durations(path).items() if clip in measured}
+    check_durations(path, stated, measured)
+    return stated
+
+
+def check_durations(path: Path, stated: Mapping[str, float], measured: Mapping[str, float]) -> None:
+    if wrong := [clip for clip, seconds in measured.items() if stated.get(clip, 0) > 100 * max(seconds, 1)]:
+        raise UserError(
+            f"{path}: {wrong[0]} is given {stated[wrong[0]]:g} s but lasts {measured[wrong[0]]:g} s. "
+            "Give seconds, not milliseconds."
+        )
