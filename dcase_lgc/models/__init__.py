@@ -1,0 +1,1 @@
+"""The front end, the networks and their speed-ups."""
