@@ -1,0 +1,177 @@
+"""Per-clip counts behind each metric, so that any weighting of the clips can be scored at once.
+
+Validation and the bootstrap use these. Tests hold them equal to the official scorers, which give the reported figures.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from dcase_lgc.evaluation.criteria import (
+    COLLAR_SECONDS,
+    COLLAR_SHARE_OF_LENGTH,
+    INTERSECTION,
+    MOST_FALSE_POSITIVES_PER_HOUR,
+    Scenario,
+)
+from dcase_lgc.evaluation.decoding import expand_ranges
+from dcase_lgc.evaluation.reference import Reference
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+class _Events(NamedTuple):
+    clip: Indices
+    label: Indices
+    onset: Floats
+    offset: Floats
+
+    @property
+    def length(self) -> Floats:
+        return self.offset - self.onset
+
+
+class Counter:
+    """Counts detections against one reference. Rows of every count are its clips, sorted by name."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.clips, self.classes = pd.Index(sorted(reference.durations)), pd.Index(reference.classes)
+        self.seconds = np.array([reference.durations[clip] for clip in self.clips])
+        self.true = self._arrays(reference.events.sort_values(["clip", "onset"]))
+        self.true_counts = self._tally(self.true.clip, self.true.label)
+        self.true_seconds = self._tally(self.true.clip, self.true.label, self.true.length)
+
+    def _arrays(self, events: pd.DataFrame) -> _Events:
+        clip, label = (
+            self.clips.get_indexer(pd.Index(events["clip"])),
+            self.classes.get_indexer(pd.Index(events["event_label"])),
+        )
+        known = (clip >= 0) & (label >= 0)
+        return _Events(
+            clip[known], label[known], events["onset"].to_numpy(float)[known], events["offset"].to_numpy(float)[known]
+        )
+
+    def _tally(
+        self, clips: Indices, columns: Indices, amounts: Floats | None = None, width: int = 0
+    ) -> sparse.csr_array:
+        amounts = np.ones(len(clips)) if amounts is None else amounts
+        return sparse.csr_array((amounts, (clips, columns)), shape=(len(self.clips), width or len(self.classes)))
+
+    def _pairs(self, found: _Events) -> tuple[Indices, Indices]:
+        """Every detection with every true event of its clip."""
+        return expand_ranges(
+            np.searchsorted(self.true.clip, found.clip), np.searchsorted(self.true.clip, found.clip, "right")
+        )
+
+    def by_intersection(self, events: pd.DataFrame, scenario: Scenario) -> tuple[sparse.csr_array, ...]:
+        """True positives and false positives by class, and cross-triggers by pair of classes."""
+        found, true, classes = self._arrays(events), self.true, len(self.classes)
+        f, t = self._pairs(found)
+        shared = np.minimum(found.offset[f], true.offset[t]) - np.maximum(found.onset[f], true.onset[t])
+        f, t, shared = f[shared > 0], t[shared > 0], shared[shared > 0]
+        precision, same = shared / found.length[f], found.label[f] == true.label[t]
+        relevant = np.zeros(len(found.clip), dtype=bool)
+        relevant[_reaching(f[same], precision[same], scenario.dtc)] = True
+        covering = same & relevant[f]
+        hit = _reaching(t[covering], (shared / true.length[t])[covering], scenario.gtc)
+        false = ~relevant & (found.onset < self.seconds[found.clip])
+        crossing = ~same & ~relevant[f]
+        culprit, other = np.divmod(
+            _reaching((f * classes + true.label[t])[crossing], precision[crossing], scenario.cttc), classes
+        )
+        return (
+            self._tally(true.clip[hit], true.label[hit]),
+            self._tally(found.clip[false], found.label[false]),
+            self._tally(found.clip[culprit], found.label[culprit] * classes + other, width=classes**2),
+        )
+
+    def intersection_f1(self, events: pd.DataFrame) -> "F1Counts":
+        hits, false, _ = self.by_intersection(events, INTERSECTION)
+        return F1Counts(self, hits, false)
+
+    def event_f1(self, events: pd.DataFrame) -> "F1Counts":
+        found, true = self._arrays(events), self.true
+        f, t = self._pairs(found)
+        close = (
+            (found.label[f] == true.label[t])
+            & (abs(found.onset[f] - true.onset[t]) <= COLLAR_SECONDS)
+            & (
+                abs(found.offset[f] - true.offset[t])
+                <= np.maximum(COLLAR_SECONDS, COLLAR_SHARE_OF_LENGTH * true.length[t])
+            )
+        )
+        graph = sparse.csr_array((np.ones(close.sum()), (f[close], t[close])), shape=(len(found.clip), len(true.clip)))
+        hit = sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column") >= 0
+        return F1Counts(
+            self, self._tally(found.clip[hit], found.label[hit]), self._tally(found.clip[~hit], found.label[~hit])
+        )
+
+    def psds(self, operating_points: Sequence[pd.DataFrame], scenario: Scenario) -> "PsdsCounts":
+        each = [self.by_intersection(events, scenario) for events in operating_points]
+        hits, false, crossed = (sparse.hstack(kind, format="csr") for kind in zip(*each, strict=True))
+        return PsdsCounts(self, scenario, hits, false, crossed.tocoo())
+
+
+def _reaching(keys: Indices, amounts: Floats, least: float) -> Indices:
+    """The keys whose amounts add up to `least`. Summed by pandas, as psds_eval does, so that ties fall alike."""
+    totals = pd.Series(amounts).groupby(keys).sum()
+    return totals.index[totals >= least].to_numpy(np.int64)
+
+
+@dataclass(frozen=True)
+class F1Counts:
+    counter: Counter
+    hits: sparse.csr_array
+    false: sparse.csr_array
+
+    def value(self, weights: Floats | None = None) -> float:
+        """The macro F1 with each clip counted `weights` times."""
+        weights = np.ones(len(self.counter.clips)) if weights is None else weights
+        hits, false, true = (weights @ counts for counts in (self.hits, self.false, self.counter.true_counts))
+        return float(np.mean(2 * hits[true > 0] / (hits + false + true)[true > 0])) if true.any() else 0.0
+
+
+@dataclass(frozen=True)
+class PsdsCounts:
+    counter: Counter
+    scenario: Scenario
+    hits: sparse.csr_array
+    false: sparse.csr_array
+    crossed: sparse.coo_array
+
+    def curve(self, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """The PSD-ROC: effective false positives an hour, and the effective true positive ratio from there on."""
+        counter, classes = self.counter, len(self.counter.classes)
+        weights = np.ones(len(counter.clips)) if weights is None else weights
+        true = weights @ counter.true_counts
+        present = true > 0
+        if not present.any():
+            return np.zeros(1), np.zeros(1)
+        ratios = (weights @ self.hits).reshape(-1, classes)[:, present] / true[present]
+        rates = (weights @ self.false) * 3600 / (weights @ counter.seconds)
+        if self.scenario.alpha_ct and present.sum() > 1:
+            cell, other = np.divmod(self.crossed.col, classes)
+            per_hour = (
+                self.crossed.data
+                * weights[self.crossed.row]
+                * 3600
+                / np.maximum(weights @ counter.true_seconds, 1e-9)[other]
+            )
+            rates += self.scenario.alpha_ct * np.bincount(cell, per_hour, len(rates)) / (present.sum() - 1)
+        rates = rates.reshape(-1, classes)[:, present]
+        within = rates <= MOST_FALSE_POSITIVES_PER_HOUR
+        axis = np.unique(np.append(rates[within], 0))
+        best = np.zeros((len(axis), ratios.shape[1]))
+        np.maximum.at(best, (np.searchsorted(axis, rates[within]), np.nonzero(within)[1]), ratios[within])
+        best = np.maximum.accumulate(best)
+        return axis, np.maximum(best.mean(1) - self.scenario.alpha_st * best.std(1), 0)
+
+    def value(self, weights: Floats | None = None) -> float:
+        axis, ratios = self.curve(weights)
+        return float(ratios @ np.diff(axis, append=MOST_FALSE_POSITIVES_PER_HOUR) / MOST_FALSE_POSITIVES_PER_HOUR)

@@ -1,0 +1,100 @@
+"""What a system put out, in any of its three forms, and all the metrics that follow from it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcase_lgc.data.annotations import Annotations, format_events, read_events
+from dcase_lgc.errors import Problems, UserError
+from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
+from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode, psds_thresholds
+from dcase_lgc.evaluation.reference import Reference
+from dcase_lgc.evaluation.scores import ClipScores, Scores
+from dcase_lgc.files import write_text
+
+_OPERATING_POINT = re.compile(r"predictions_th_(\d*\.?\d+)\.[tc]sv", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    operating_points: dict[float, pd.DataFrame] = field(default_factory=dict)
+    """Events by threshold, for PSDS."""
+    decisions: pd.DataFrame | None = None
+    """Events at the one threshold of the F1 scores."""
+    scores: Scores | None = None
+
+    @classmethod
+    def from_scores(cls, scores: Scores, threshold_count: int = 50) -> "Outputs":
+        thresholds = psds_thresholds(threshold_count)
+        decisions, *points = decode(scores, [DECISION_THRESHOLD, *thresholds])
+        return cls(dict(zip(thresholds, points, strict=True)), decisions, scores)
+
+    def within(self, reference: Reference, eventless_clips: str) -> "Outputs":
+        """Only what the reference can judge. By the official rule, `drop`, clips without events yield nothing."""
+        silenced = reference.eventless if eventless_clips == "drop" else set()
+        heard = pd.Index(reference.durations.keys() - silenced)
+
+        def judged(events: pd.DataFrame) -> pd.DataFrame:
+            return events[events["clip"].isin(heard) & events["event_label"].isin(reference.classes)]
+
+        points = {threshold: judged(events) for threshold, events in self.operating_points.items()}
+        outputs = Outputs(points, None if self.decisions is None else judged(self.decisions))
+        if self.scores is None:
+            return outputs
+        clips = self.scores.only(reference.durations).clips
+        clips |= {clip: ClipScores(clips[clip].times, np.zeros_like(clips[clip].values)) for clip in silenced}
+        return replace(outputs, scores=Scores(self.scores.classes, clips))
+
+
+def measure(outputs: Outputs, reference: Reference, eventless_clips: str = "keep") -> dict[str, Any]:
+    """Every metric that these outputs allow, and each by class under `per_class`."""
+    from dcase_lgc.evaluation import scorers  # slow to import, and training steps must work without them
+
+    if not reference.classes:
+        raise UserError("The reference has no events in the clips that are scored, so no metric is defined.")
+    outputs, figures = outputs.within(reference, eventless_clips), {}
+    for name, scenario in SCENARIOS.items():
+        if outputs.operating_points:
+            figures[name] = scorers.psds(list(outputs.operating_points.values()), reference, scenario)
+        if outputs.scores:
+            figures[f"{name}_exact"] = scorers.exact_psds(outputs.scores, reference, scenario)
+    if outputs.decisions is not None:
+        figures["event_f1"], figures["segment_f1"] = scorers.event_and_segment_f1(outputs.decisions, reference)
+        figures["intersection_f1"] = scorers.intersection_f1(outputs.decisions, reference)
+    names = [name for name in METRIC_TITLES if name in figures]
+    per_class = {label: {name: figures[name].per_class[label] for name in names} for label in reference.classes}
+    return {name: figures[name].overall for name in names} | {"per_class": per_class}
+
+
+def find_operating_points(folder: Path) -> dict[float, Path]:
+    matches = ((_OPERATING_POINT.fullmatch(path.name), path) for path in folder.glob("*"))
+    return dict(sorted((float(match[1]), path) for match, path in matches if match))
+
+
+def read_operating_points(folder: Path) -> dict[float, Annotations]:
+    paths, tables, problems = find_operating_points(folder), {}, Problems()
+    if not paths:
+        raise UserError(f"{folder}: holds no predictions_th_*.tsv. For one table, name the file itself.")
+    for threshold, path in paths.items():
+        with problems.gather():
+            tables[threshold] = read_events(path)
+    problems.raise_any()
+    return tables
+
+
+def operating_point_name(threshold: float) -> str:
+    return f"predictions_th_{np.format_float_positional(threshold, min_digits=2)}.tsv"
+
+
+def write_operating_points(outputs: Outputs, folder: Path, filenames: Mapping[str, str] | None = None) -> None:
+    for threshold, events in outputs.operating_points.items():
+        # A clip that is silent even at the lowest threshold is named there, so as not to seem missing.
+        silent = (
+            sorted(set(filenames or ()) - set(events["clip"])) if threshold == min(outputs.operating_points) else []
+        )
+        write_text(folder / operating_point_name(threshold), format_events(events, filenames, silent))

@@ -1,0 +1,95 @@
+"""The ground truth that a system is scored against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from dcase_lgc.data.annotations import (
+    EVENT_COLUMNS,
+    Annotations,
+    collect_classes,
+    format_events,
+    merge_overlaps,
+    read_durations,
+    read_events,
+)
+from dcase_lgc.data.cache import digest
+from dcase_lgc.data.splits import Split, check_durations, describe_merging
+from dcase_lgc.data.tables import format_table
+from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.files import write_text
+
+# The F1 scores need no durations. Past this length, times in seconds can't be told from milliseconds without them.
+UNKNOWN_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Reference:
+    events: pd.DataFrame
+    durations: dict[str, float]
+    """Every clip that is scored, with or without events."""
+    missing: list[str] = field(default_factory=list)
+    """Clips that the table lists, but that have no audio or no scores."""
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, split: Split) -> "Reference":
+        return cls(split.labels, split.durations, split.missing)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted(set(self.events["event_label"]))
+
+    @cached_property
+    def eventless(self) -> set[str]:
+        return self.durations.keys() - set(self.events["clip"])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two results only if they were scored against the same events in the same clips."""
+        return digest(sorted(self.durations), sorted(self.events[EVENT_COLUMNS].itertuples(index=False, name=None)))
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / "reference.tsv", format_events(self.events, empty=sorted(self.eventless)))
+        durations = [(f"{clip}.wav", seconds) for clip, seconds in self.durations.items()]
+        write_text(folder / "durations.tsv", format_table([("filename", "duration"), *durations]))
+
+
+def read_reference(path: Path, durations: Path | None, measured: Mapping[str, float] | None = None) -> Reference:
+    """`measured` has the clips that there are scores for, and how long those scores last."""
+    problems = Problems()
+    table = read_events(path, problems)
+    with problems.gather():
+        collect_classes([table])
+    with problems.gather():
+        reference = _join_durations(table, durations, measured)
+    problems.raise_any()
+    return reference
+
+
+def _join_durations(table: Annotations, durations: Path | None, measured: Mapping[str, float] | None) -> Reference:
+    clips = [clip for clip in table.clips if measured is None or clip in measured]
+    if not clips:
+        raise UserError(
+            f"{table.path}: none of its clips ({some(table.clips, 3)}) has scores ({some(measured or (), 3)})."
+        )
+    notes = []
+    if durations:
+        seconds = read_durations(durations)
+        if lacking := [clip for clip in clips if clip not in seconds]:
+            raise UserError(f"{durations}: no duration for {some(lacking)}, which {table.path} lists.")
+        check_durations(durations, seconds, measured or {})
+    elif measured:
+        seconds = dict(measured)
+        notes.append("No --durations: each clip is taken to last as long as its scores.")
+    else:
+        seconds = dict.fromkeys(clips, UNKNOWN_SECONDS)
+    table.check_times(seconds)
+    rows = table.labels[table.labels["clip"].isin(clips)]
+    events = merge_overlaps(rows)
+    if len(events) < len(rows):
+        notes.append(f"{table.path}: {describe_merging(len(rows), len(events))}")
+    return Reference(events, {clip: seconds[clip] for clip in clips}, sorted(set(table.clips) - set(clips)), notes)

@@ -1,0 +1,121 @@
+"""The result folder, which `train` and `evaluate --out` write and `compare` and `submit` read."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dcase_lgc.config.documents import dump_yaml, read_yaml
+from dcase_lgc.config.loading import Layer, merge
+from dcase_lgc.config.schema import Config
+from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
+from dcase_lgc.errors import UserError, some
+from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
+from dcase_lgc.evaluation.reference import Reference, read_reference
+from dcase_lgc.evaluation.scores import read_scores
+from dcase_lgc.files import read_text, write_json, write_text
+
+FORMAT = 1
+CONFIG, METRICS, ENERGY, BEST, LAST = "config.yaml", "metrics.json", "energy.json", "best.ckpt", "last.ckpt"
+MEMBERS, DETECTIONS, DECISIONS = "members", "detections", "decisions.tsv"
+DEMO_NOTICE = "DEMO on synthesised tones and noises: these figures say nothing about real audio."
+
+Metrics = dict[str, Any]
+
+
+def require_known_format(found: object, path: Path) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{path}: not written by dcase-lgc; it has no format version.")
+    if found > FORMAT:
+        raise UserError(
+            f"{path} has format {found}, but this dcase-lgc reads up to format {FORMAT}. Upgrade dcase-lgc."
+        )
+
+
+def describe_scoring(reference: Reference, outputs: Outputs, config: Config) -> Metrics:
+    """What every result says about how it was scored."""
+    scored = len(reference.durations)
+    return {
+        "format": FORMAT,
+        "clips": {"scored": scored, "listed": scored + len(reference.missing), "missing": reference.missing},
+        "reference": reference.fingerprint,
+        "eventless_clips": config.data.eventless_clips,
+        "thresholds": len(outputs.operating_points),
+    }
+
+
+def scores_folder(folder: Path, model: str, *, raw: bool) -> Path:
+    return folder / "scores" / model / ("raw" if raw else "postprocessed")
+
+
+def write_config(folder: Path, config: Config) -> None:
+    write_text(folder / CONFIG, f"# dcase-lgc run folder, format {FORMAT}\n" + dump_yaml(config.as_dict()))
+
+
+def read_config(folder: Path) -> Config:
+    path = folder / CONFIG
+    version = re.match(r"# dcase-lgc run folder, format (\d+)", read_text(path, 1))
+    require_known_format(version and int(version[1]), path)
+    return merge([Layer(str(path), read_yaml(path))])
+
+
+def write_detections(folder: Path, outputs: Outputs) -> None:
+    write_operating_points(outputs, folder / DETECTIONS)
+    if outputs.decisions is not None:
+        write_text(folder / DECISIONS, format_events(outputs.decisions))
+
+
+def write_metrics(folder: Path, metrics: Metrics) -> None:
+    """Written last: it marks the folder as finished."""
+    write_json(folder / METRICS, metrics)
+
+
+def seed_folders(folder: Path) -> list[Path]:
+    found = [path for path in folder.glob("seed-*") if re.fullmatch(r"seed-\d+", path.name) and path.is_dir()]
+    return sorted(found, key=lambda path: int(path.name.removeprefix("seed-")))
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished result folder."""
+
+    folder: Path
+    metrics: Metrics
+
+    @classmethod
+    def open(cls, folder: Path) -> "Result":
+        path = folder / METRICS
+        if not path.is_file():
+            state = "is unfinished; repeat its train command" if (folder / CONFIG).exists() else "is not a run folder"
+            raise UserError(f"{folder} {state if folder.exists() else 'does not exist'}.")
+        try:
+            metrics = json.loads(read_text(path, 128))
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {error.lineno}: not valid JSON.") from None
+        require_known_format(metrics.get("format") if isinstance(metrics, dict) else None, path)
+        return cls(folder, metrics)
+
+    @classmethod
+    def open_seeds(cls, folder: Path) -> list["Result"]:
+        """One system's scored repeats: the folder itself, or its `seed-N` folders."""
+        results = [cls.open(path) for path in seed_folders(folder) or [folder]]
+        if untested := [result.folder for result in results if "reference" not in result.metrics]:
+            raise UserError(f"{some(untested)}: trained without the test stage. Score it with evaluate --out first.")
+        return results
+
+    def config(self) -> Config:
+        return read_config(self.folder)
+
+    def reference(self) -> Reference:
+        return read_reference(self.folder / "reference.tsv", self.folder / "durations.tsv")
+
+    def outputs(self) -> Outputs:
+        if (scores := scores_folder(self.folder, self.metrics["model"], raw=False)).is_dir():
+            return Outputs.from_scores(read_scores(scores), self.metrics["thresholds"])
+        points = read_operating_points(self.folder / DETECTIONS) if self.metrics["thresholds"] else {}
+        decisions = read_events(self.folder / DECISIONS) if (self.folder / DECISIONS).is_file() else None
+        return Outputs(
+            {threshold: merge_overlaps(table.labels) for threshold, table in points.items()},
+            merge_overlaps(decisions.labels) if decisions else None,
+        )

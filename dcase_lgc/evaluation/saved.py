@@ -1,0 +1,160 @@
+"""Scoring saved frame scores or detections."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcase_lgc.config.loading import Settings, conf_layers, merge, setting_layers
+from dcase_lgc.config.schema import Config
+from dcase_lgc.data.annotations import collect_classes, median_lengths, merge_overlaps, read_events
+from dcase_lgc.data.splits import describe_merging
+from dcase_lgc.errors import Problems, UserError, some, suggest
+from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
+from dcase_lgc.evaluation.postprocess import describe_windows, median_windows, smooth
+from dcase_lgc.evaluation.reference import Reference, read_reference
+from dcase_lgc.evaluation.results import Metrics
+from dcase_lgc.evaluation.scores import Scores, read_scores, write_scores
+from dcase_lgc.files import PathLike, optional_path, replacing, require_unused
+
+_MODEL = "given"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Saved outputs, checked against their reference."""
+
+    outputs: Outputs
+    reference: Reference
+    notes: list[str]
+    postprocess: str = "none: taken as given"
+    raw: Scores | None = None
+
+    def metrics(self, config: Config) -> Metrics:
+        return (
+            measure(self.outputs, self.reference, config.data.eventless_clips)
+            | {"model": _MODEL, "postprocess": self.postprocess}
+            | results.describe_scoring(self.reference, self.outputs, config)
+            | {"notes": self.reference.notes + self.notes}
+        )
+
+
+def training_event_seconds(config: Config) -> dict[str, float]:
+    """What `classwise_median` needs, read from the table that the conf names."""
+    table = config.data.synth_tsv
+    if config.postprocess.filter != "classwise_median" or table is None:
+        return {}
+    return median_lengths(merge_overlaps(read_events(table).labels))
+
+
+def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:
+    unscored = sorted(set(classes) - set(reference.classes))
+    return [f"Left out of every metric, having no reference event: {some(unscored)}."] if unscored else []
+
+
+def require_classes(reference: Reference, classes: Sequence[str], source: object) -> None:
+    if lacking := [name for name in reference.classes if name not in classes]:
+        raise UserError(
+            *(f"{source} has no scores for the class '{name}'. {suggest(name, classes)}" for name in lacking)
+        )
+
+
+def load_scores(folder: Path, table: Path, durations: Path | None, config: Config, *, filtered: bool) -> Saved:
+    problems, ends = Problems(), None
+    with problems.gather():
+        raw = read_scores(folder)
+        ends = {clip: float(times[-1]) for clip, (times, _) in raw.clips.items()}
+    with problems.gather():
+        reference = read_reference(table, durations, ends)
+    problems.raise_any()
+    require_classes(reference, raw.classes, folder)
+    if late := [c for c, seconds in reference.durations.items() if raw.clips[c].times[-1] > 100 * max(seconds, 1)]:
+        raise UserError(
+            f"{folder}: the scores of {some(late)} run far past the clip's end. Give seconds, not milliseconds."
+        )
+    notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
+    raw, count = raw.only(reference.durations), config.training.n_test_thresholds
+    if not filtered:
+        return Saved(Outputs.from_scores(raw, count), reference, notes)
+    windows = median_windows(config, raw, training_event_seconds(config))
+    return Saved(Outputs.from_scores(smooth(raw, windows), count), reference, notes, describe_windows(windows), raw)
+
+
+def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
+    if path.is_dir() and durations is None:
+        raise UserError("PSDS counts false positives an hour, so a folder of detections needs --durations.")
+    problems = Problems()
+    with problems.gather():
+        tables = read_operating_points(path) if path.is_dir() else {0.5: read_events(path)}
+    with problems.gather():
+        reference = read_reference(table, durations)
+    problems.raise_any()
+    classes = collect_classes(tables.values(), reference.classes)
+    clips = {clip for found in tables.values() for clip in found.clips}
+    if clips and clips.isdisjoint(reference.durations):
+        raise UserError(f"{path}: none of its clips ({some(sorted(clips), 3)}) is in {table}.")
+    if classes and set(classes).isdisjoint(reference.classes):
+        raise UserError(f"{path}: none of its labels ({some(classes)}) is in {table} ({some(reference.classes)}).")
+    for found in tables.values():
+        found.check_times(reference.durations)
+    events = {threshold: merge_overlaps(found.labels) for threshold, found in tables.items()}
+    notes = unscored_classes(classes, reference) + _extra_clips(clips, reference)
+    before, after = sum(len(found.labels) for found in tables.values()), sum(map(len, events.values()))
+    if after < before:
+        notes.append(f"{path}: {describe_merging(before, after)}")
+    return Saved(Outputs(events) if path.is_dir() else Outputs(decisions=events[0.5]), reference, notes)
+
+
+def _extra_clips(clips: Iterable[str], reference: Reference) -> list[str]:
+    extra = sorted(set(clips) - reference.durations.keys())
+    return [f"Not in the reference, so not scored ({len(extra)}): {some(extra)}."] if extra else []
+
+
+def evaluate_scores(
+    scores: PathLike,
+    reference: PathLike,
+    durations: PathLike | None = None,
+    *,
+    confs: Sequence[PathLike] = (),
+    settings: Settings = (),
+    out: PathLike | None = None,
+) -> Metrics:
+    """Score a folder of frame scores. They are filtered only if a conf, or a post-processing setting, is given."""
+    layers = conf_layers(confs) + setting_layers(settings)
+    filtered = bool(confs) or any(
+        layer.has("postprocess") or layer.has("training", "median_window") for layer in layers
+    )
+    config = merge(layers)
+    saved = load_scores(Path(scores), Path(reference), optional_path(durations), config, filtered=filtered)
+    return _finish(saved, config, out)
+
+
+def evaluate_detections(
+    detections: PathLike,
+    reference: PathLike,
+    durations: PathLike | None = None,
+    *,
+    confs: Sequence[PathLike] = (),
+    settings: Settings = (),
+    out: PathLike | None = None,
+) -> Metrics:
+    """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores."""
+    config = merge(conf_layers(confs) + setting_layers(settings))
+    return _finish(load_detections(Path(detections), Path(reference), optional_path(durations)), config, out)
+
+
+def _finish(saved: Saved, config: Config, out: PathLike | None) -> Metrics:
+    if out:
+        require_unused(Path(out))
+    metrics = saved.metrics(config)
+    if out:
+        with replacing(Path(out).absolute()) as folder:
+            saved.reference.write(folder)
+            if saved.raw:
+                write_scores(saved.raw, results.scores_folder(folder, _MODEL, raw=True))
+            if saved.outputs.scores:
+                write_scores(saved.outputs.scores, results.scores_folder(folder, _MODEL, raw=False))
+            else:
+                results.write_detections(folder, saved.outputs)
+            results.write_metrics(folder, metrics)
+    return metrics
