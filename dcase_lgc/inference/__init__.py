@@ -1,0 +1,1 @@
+"""Checkpoints, and running them on audio. Nothing here imports Lightning, unless a checkout does."""

@@ -1,0 +1,109 @@
+"""Predictions on any recording."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dcase_lgc.config.loading import Settings, conf_layers, setting_layers
+from dcase_lgc.data.annotations import EVENT_HEADER
+from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
+from dcase_lgc.data.tables import format_table
+from dcase_lgc.errors import Problems, UserError
+from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, confidences, decode
+from dcase_lgc.evaluation.postprocess import smooth
+from dcase_lgc.evaluation.scores import Scores, write_scores
+from dcase_lgc.files import PathLike
+from dcase_lgc.hosts import open_host
+from dcase_lgc.inference.system import System
+
+
+@dataclass(frozen=True)
+class Prediction:
+    events: pd.DataFrame
+    """filename, onset, offset, event_label and confidence, which is the event's mean score."""
+    scores: Scores
+    """Post-processed, by clip."""
+    raw_scores: Scores
+    filenames: dict[str, str]
+    """Each clip's file name."""
+    files: dict[str, AudioFile]
+    unreadable: list[str]
+    """A message for each file that was passed over."""
+
+    def as_tsv(self, *, confidence: bool = False) -> str:
+        columns = EVENT_HEADER + ["confidence"] * confidence
+        return format_table([columns, *self.events[columns].itertuples(index=False)])
+
+    def as_json(self) -> str:
+        by_file = {name: events.to_dict("records") for name, events in self._by_file().items()}
+        return json.dumps(by_file, indent=2, ensure_ascii=False) + "\n"
+
+    def as_audacity(self) -> dict[str, str]:
+        """A label track for each clip."""
+        by_file = self._by_file()
+        return {
+            clip: "".join(
+                f"{e.onset:.6f}\t{e.offset:.6f}\t{e.event_label} ({e.confidence:.2f})\n"
+                for e in by_file[name].itertuples()
+            )
+            for clip, name in self.filenames.items()
+        }
+
+    def write_scores(self, folder: PathLike) -> None:
+        write_scores(self.scores, Path(folder))
+
+    def _by_file(self) -> dict[str, pd.DataFrame]:
+        events = self.events.drop(columns="filename")
+        found = dict(iter(events.groupby(self.events["filename"])))
+        return {name: found.get(name, events[:0]) for name in self.filenames.values()}
+
+
+class Predictor:
+    """Loads a run, a checkpoint or an ensemble of them once, and then predicts any number of times."""
+
+    def __init__(
+        self,
+        *models: PathLike,
+        baseline: PathLike | None = None,
+        confs: Sequence[PathLike] = (),
+        settings: Settings = (),
+    ) -> None:
+        self.system = System(models, open_host(baseline), conf_layers(confs) + setting_layers(settings))
+
+    def predict(self, *audio: PathLike, threshold: float = DECISION_THRESHOLD) -> Prediction:
+        """Detect events in files, and in all the audio at or below folders."""
+        if not 0 <= threshold <= 1:
+            raise UserError(f"--threshold {threshold}: scores lie between 0 and 1.")
+        paths, unreadable = name_recordings(audio), Problems()
+        ids = [clip_id(name) for name in paths]
+        # Where a.wav and a.flac meet, the suffix has to stay in each clip's name.
+        names = dict(zip(ids if len(set(ids)) == len(ids) else paths, paths, strict=True))
+        files = probe_all({clip: paths[name] for clip, name in names.items()}, unreadable)
+        if not files:
+            unreadable.raise_any()
+        raw = self.system.raw_scores(files)
+        scores = smooth(raw, self.system.windows(raw))
+        events = decode(scores, [threshold])[0].sort_values(["clip", "onset", "event_label"], ignore_index=True)
+        events["confidence"] = pd.Series(confidences(scores, events), dtype=float).round(4)
+        events.insert(0, "filename", events.pop("clip").map(names))
+        return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable)
+
+
+def name_recordings(audio: Sequence[PathLike]) -> dict[str, Path]:
+    """Files go by their own names and a folder's by their names within it. If two clash, all go by longer paths."""
+    found: dict[Path, str] = {}
+    for given in map(Path, audio):
+        names = find_audio(given) if given.is_dir() else [given.name]
+        if not names:
+            raise UserError(f"{given}: holds no audio files.")
+        found |= {Path(os.path.abspath(given / name if given.is_dir() else given)): name for name in names}
+    if not found:
+        raise UserError("Name an audio file or a folder.")
+    if len(set(found.values())) < len(found):
+        shared = os.path.commonpath(list(found))
+        return {path.relative_to(shared).as_posix(): path for path in found}
+    return {name: path for path, name in found.items()}

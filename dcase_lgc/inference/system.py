@@ -1,0 +1,150 @@
+"""A system: one checkpoint or an ensemble, with its post-processing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+
+import torch
+
+from dcase_lgc.config.loading import Layer, describe_key, differences, merge, updated
+from dcase_lgc.config.schema import Config, Role
+from dcase_lgc.data.audio import AudioFile
+from dcase_lgc.errors import UserError, some
+from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.postprocess import median_windows
+from dcase_lgc.evaluation.saved import training_event_seconds
+from dcase_lgc.evaluation.scores import Scores, average
+from dcase_lgc.files import PathLike
+from dcase_lgc.hosts import Host
+from dcase_lgc.inference.checkpoint import Checkpoint, probe
+from dcase_lgc.inference.detector import Detector, best_device
+from dcase_lgc.inference.energy import Energy
+from dcase_lgc.models.frontend import FrontEnd
+from dcase_lgc.models.passes import probe_input
+from dcase_lgc.models.tuning import keep_freed_memory, tune
+
+_FIXED_BY_TRAINING = ("net.", "feats.", "scaler.", "classes", "data.fs", "data.audio_max_len", "data.net_subsample")
+_PROBE_TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Member:
+    path: Path
+    checkpoint: Checkpoint
+    config: Config
+
+    @classmethod
+    def load(cls, path: Path, layers: Sequence[Layer] = ()) -> "Member":
+        checkpoint = Checkpoint.read(path)
+        stored = Layer(str(path), checkpoint.config)
+        config = merge([stored, *layers])
+        changed = {key for key in differences(merge([stored]), config) if key.startswith(_FIXED_BY_TRAINING)}
+        if not checkpoint.config.get("classes"):
+            _require_official_facts(path, config, layers)
+            changed -= {"classes", "scaler.range"}
+        if changed := changed - {"scaler.savepath", "net.nclass"}:
+            raise UserError(
+                *(
+                    f"{describe_key(layers, key.split('.'))} differs from what {path} was trained with."
+                    for key in sorted(changed)
+                )
+            )
+        return cls(path, checkpoint, updated(config, {"net.nclass": len(config.classes)}))
+
+    def detector(self, host: Host, role: Role | None = None) -> Detector:
+        config, role = self.config, role or self.config.training.report
+        if role not in self.checkpoint.networks:
+            raise UserError(f"training.report: {self.path} was trained without a {role}.")
+        frontend, network = FrontEnd(config), host.network(config)
+        try:
+            frontend.load_state_dict(self.checkpoint.frontend)
+            network.load_state_dict(self.checkpoint.networks[role])
+            expected = self.checkpoint.probes.get(role)
+            fits = expected is None or torch.allclose(probe(network, config), expected, rtol=0, atol=_PROBE_TOLERANCE)
+        except (RuntimeError, TypeError):
+            fits = False
+        if not fits:
+            raise UserError(
+                f"{self.path} was trained with another network than the {host.name} host builds. "
+                "Name the checkout that trained it, as it then was, with --baseline."
+            )
+        if config.training.tuned:
+            keep_freed_memory()
+            tune(network, probe_input(config))
+        return Detector(config, frontend.to(best_device()), network.to(best_device()))
+
+
+def _require_official_facts(path: Path, config: Config, layers: Sequence[Layer]) -> None:
+    """The official recipe stores neither of these, and a wrong guess gives plausible but wrong scores."""
+    problems = []
+    if len(config.classes) != config.net.nclass:
+        problems.append(
+            f"{path} is from the official recipe and doesn't name its {config.net.nclass} classes. "
+            "Give them in their trained order with --set 'classes=[A, B, ...]'; docs/predict.md has DESED's."
+        )
+    if config.scaler.normtype == "minmax" and not any(layer.has("scaler", "range") for layer in layers):
+        problems.append(
+            f"{path} is from the official recipe and doesn't state its scaling range. Give --set 'scaler.range=[0, 1]' "
+            "if it was trained with the 2022 code, or --set 'scaler.range=[-1, 1]' if with revision c6bcb45."
+        )
+    if problems:
+        raise UserError(*problems)
+
+
+def checkpoint_paths(model: PathLike) -> list[Path]:
+    path = Path(model)
+    if not path.is_dir():
+        return [path]
+    if seeds := results.seed_folders(path):
+        raise UserError(f"{path} holds several seeds: {some(seeds)}. Name one, or all of them for an ensemble.")
+    found = sorted((path / results.MEMBERS).glob("*.ckpt")) or list(path.glob(results.BEST))
+    if not found:
+        raise UserError(f"{path} has no {results.BEST}. Name a run that has been validated once, or a checkpoint.")
+    return found
+
+
+class System:
+    """Members average their raw scores. The one with the finest frames sets the time grid and the post-processing."""
+
+    def __init__(self, models: Sequence[PathLike], host: Host, layers: Sequence[Layer] = ()) -> None:
+        members = [Member.load(path, layers) for model in models for path in checkpoint_paths(model)]
+        if not members:
+            raise UserError("Name at least one run folder or checkpoint.")
+        self.members = sorted(members, key=lambda member: member.config.frame_seconds)
+        lead, self.host = self.members[0], host
+        self.config, self.demo = lead.config, any(member.checkpoint.demo for member in members)
+        for member in self.members:
+            if unshared := set(member.config.classes) ^ set(self.config.classes):
+                raise UserError(
+                    f"{lead.path} and {member.path} can't be averaged: only one has {some(sorted(unshared))}."
+                )
+        self.detectors = [member.detector(host) for member in self.members]
+        self.event_seconds = lead.checkpoint.event_seconds or training_event_seconds(self.config)
+
+    @property
+    def name(self) -> str:
+        return self.config.training.report if len(self.members) == 1 else "ensemble"
+
+    @property
+    def training_seconds(self) -> float | None:
+        each = [member.checkpoint.cost.get("seconds") for member in self.members]
+        return sum(filter(None, each)) if all(each) else None
+
+    @property
+    def training_energy(self) -> Energy:
+        return reduce(Energy.__add__, (Energy(**member.checkpoint.cost.get("energy", {})) for member in self.members))
+
+    def raw_scores(self, files: Mapping[str, AudioFile]) -> Scores:
+        return average([detector.scores(detector.hear_files(files)) for detector in self.detectors])
+
+    def windows(self, scores: Scores) -> dict[str, int]:
+        return median_windows(self.config, scores, self.event_seconds)
+
+    def write_members(self, folder: Path) -> None:
+        """Copies that carry this system's settings, so that `folder` alone can predict."""
+        for number, member in enumerate(self.members, start=1):
+            copy = replace(
+                member.checkpoint, config=member.config.as_dict(), event_seconds=self.event_seconds, training={}
+            )
+            copy.write(folder / results.MEMBERS / f"{number:03}.ckpt")

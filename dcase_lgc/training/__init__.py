@@ -1,0 +1,1 @@
+"""From confs to a finished run folder."""

@@ -1,0 +1,57 @@
+"""Owning a run folder: one process at a time, and one conf for good."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dcase_lgc.config.loading import differences
+from dcase_lgc.config.schema import Config
+from dcase_lgc.errors import UserError, some
+from dcase_lgc.evaluation import results
+from dcase_lgc.files import PARTIAL
+from dcase_lgc.inference.checkpoint import Checkpoint
+
+_LOCK = ".lock"
+_FREE_TO_CHANGE = {"training.num_workers", "training.backend", "scaler.savepath"}
+_REMEDY = "Nothing was changed; name another folder with --out."
+
+
+def check_folder(folder: Path, config: Config) -> None:
+    """Refuse a folder that holds anything but this same run."""
+    if (folder / results.CONFIG).is_file():
+        changed = differences(results.read_config(folder), config)
+        if described := [
+            f"{key} is {old} there and {new} here" for key, (old, new) in changed.items() if key not in _FREE_TO_CHANGE
+        ]:
+            raise UserError(f"{folder} holds a run of another conf: {some(described, 5)}. {_REMEDY}")
+    elif folder.is_file() or any(path.name != _LOCK and path.suffix != PARTIAL for path in folder.glob("*")):
+        raise UserError(f"{folder} is in use, and not as the folder of a single run. {_REMEDY}")
+
+
+@contextmanager
+def claimed(folder: Path, config: Config) -> Iterator[None]:
+    check_folder(folder, config)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another process is training in {folder}. {_REMEDY}") from None
+    except OSError as error:
+        raise UserError(f"{folder}: can't be written ({error.strerror}). {_REMEDY}") from None
+    with lock:
+        check_folder(folder, config)  # again, now that no other process can write
+        if not (folder / results.CONFIG).exists():
+            results.write_config(folder, config)
+        yield
+
+
+def read_last(folder: Path, identity: dict[str, object]) -> Checkpoint | None:
+    """The checkpoint to go on from, provided that nothing outside the conf has changed either."""
+    if not (folder / results.LAST).exists():
+        return None
+    last = Checkpoint.read(folder / results.LAST)
+    if changed := [name for name, value in identity.items() if last.training["identity"][name] != value]:
+        raise UserError(f"{folder} holds a run that differs from this one in its {' and '.join(changed)}. {_REMEDY}")
+    return last

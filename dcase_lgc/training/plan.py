@@ -1,0 +1,180 @@
+"""Everything that is decided, and every mistake that is caught, before training starts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from dcase_lgc.config.loading import updated
+from dcase_lgc.config.schema import PARTS, Config, Part
+from dcase_lgc.console import say
+from dcase_lgc.data.annotations import median_lengths
+from dcase_lgc.data.cache import digest
+from dcase_lgc.data.corpus import Corpus, gather_corpus
+from dcase_lgc.data.splits import is_present
+from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.hooks import Setup
+from dcase_lgc.hooks.registry import build_hooks
+from dcase_lgc.hosts import Host
+from dcase_lgc.hosts.clips import Clips
+from dcase_lgc.inference.checkpoint import Checkpoint
+from dcase_lgc.inference.system import checkpoint_paths
+from dcase_lgc.models.frontend import FrontEnd
+from dcase_lgc.models.passes import probe_input, probe_output
+from dcase_lgc.models.tuning import convolve_in_bfloat16, keep_freed_memory, tune
+from dcase_lgc.training.feed import Entry, Feed
+from dcase_lgc.training.task import Task
+from dcase_lgc.training.validation import Validator
+
+
+def training_splits(config: Config) -> dict[Part, list[str]]:
+    names = (["strong", "synth"] if config.data.strong_real else ["synth"], ["weak"], ["unlabeled"])
+    return {part: splits for part, splits, share in zip(PARTS, names, config.training.batch_size, strict=True) if share}
+
+
+def splits_in_use(config: Config) -> list[str]:
+    parts = training_splits(config)
+    validates = config.training.validation_interval and ("strong" in parts or is_present(config.data, "synth_val"))
+    return (
+        [name for names in parts.values() for name in names]
+        + ["synth_val"] * bool(validates)
+        + ["test"] * config.training.test
+    )
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    host: Host
+    corpus: Corpus
+
+    @classmethod
+    def make(cls, config: Config, host: Host, ranks: int = 1) -> "Plan":
+        problems, names = Problems(), splits_in_use(config)
+        corpus = gather_corpus(config, names, problems)
+        if absent := [name for name in names if not is_present(config.data, name)]:
+            problems.append(_how_to_go_without(config, absent))
+        problems += _size_problems(config, corpus, ranks)
+        problems.raise_any()
+        if not corpus.classes:
+            raise UserError("The tables in use hold no label, so there is nothing to learn.")
+        plan = cls(updated(config, {"classes": corpus.classes, "net.nclass": len(corpus.classes)}), host, corpus)
+        if config.postprocess.filter == "classwise_median" and (
+            lacking := set(corpus.classes) - set(plan.event_seconds)
+        ):
+            raise UserError(
+                f"postprocess.filter: classwise_median needs strong training events of {some(sorted(lacking))}."
+            )
+        return plan
+
+    def _training_labels(self, *parts: Part) -> list[pd.DataFrame]:
+        return [
+            self.corpus.splits[name].labels for part in parts for name in training_splits(self.config).get(part, [])
+        ]
+
+    @property
+    def event_seconds(self) -> dict[str, float]:
+        events = self._training_labels("strong")
+        return median_lengths(pd.concat(events)) if events else {}
+
+    @property
+    def data_fingerprint(self) -> str:
+        splits = self.corpus.splits.values()
+        return digest(
+            [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
+        )
+
+    def network(self) -> nn.Module:
+        torch.manual_seed(self.config.training.seed)
+        network = self.host.network(self.config)
+        if self.config.training.tuned:
+            keep_freed_memory()
+            tune(network, probe_input(self.config))
+        return network
+
+    def assemble(self, *, is_fresh: bool = True) -> tuple[Task, Validator]:
+        """Build the models and hooks, which may still refuse, and then fill the feature cache."""
+        config, student, frontend = self.config, self.network(), FrontEnd(self.config)
+        if config.training.init_from and is_fresh:
+            _start_from(config.training.init_from, student, config)
+        if config.training.precision == "bf16-mixed":
+            convolve_in_bfloat16(student)
+        tags = pd.concat(
+            labels[["clip", "event_label"]].drop_duplicates() for labels in self._training_labels("strong", "weak")
+        )
+        counts = tags["event_label"].value_counts().reindex(config.classes, fill_value=0).tolist()
+        hooks = build_hooks(Setup(config, probe_output(student, config).features.shape[2], counts))
+
+        clips = {name: Clips(split, config, self.host) for name, split in self.corpus.splits.items() if name != "test"}
+        parts: dict[Part, list[Entry]] = {
+            part: [(clips[name], index) for name in names for index in range(len(clips[name]))]
+            for part, names in training_splits(config).items()
+        }
+        weak = parts.get("weak", [])
+        order, kept = np.random.RandomState(config.training.seed).permutation(len(weak)), _weak_kept(config, len(weak))
+        parts["weak"], held_out = ([weak[i] for i in sorted(chosen)] for chosen in (order[:kept], order[kept:]))
+        feed = Feed(parts, config, self.host)
+        if config.scaler.statistic == "dataset" and is_fresh:
+            frontend.fit(batch.mel for batch in feed.every_clip())
+        task = self.host.task_class(Task)(config, student, frontend, hooks, feed)
+        return task, Validator(config, clips.get("synth_val"), held_out, self.event_seconds)
+
+
+def _weak_kept(config: Config, clips: int) -> int:
+    return round(config.training.weak_split * clips)
+
+
+def _how_to_go_without(config: Config, absent: list[str]) -> str:
+    parts = training_splits(config)
+    shares = [
+        0 if set(parts.get(part, [])) & set(absent) else share
+        for part, share in zip(PARTS, config.training.batch_size, strict=True)
+    ]
+    settings = [f"'training.batch_size={shares}'"] * (tuple(shares) != config.training.batch_size)
+    settings += ["training.validation_interval=0"] * ("synth_val" in absent) + ["training.test=false"] * (
+        "test" in absent
+    )
+    if not any(shares[:2]):
+        return "No labelled training split was found. --data must name the folder that holds audio/ and metadata/."
+    return f"Correct the paths or, to go without {some(absent)}, add --set {' --set '.join(settings)}."
+
+
+def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:
+    problems, shares = [], dict(zip(PARTS, config.training.batch_size, strict=True))
+    if any(share % ranks for share in shares.values()):
+        problems.append(
+            f"training.batch_size: each share of {list(shares.values())} must divide among {ranks} devices."
+        )
+    for part, names in training_splits(config).items():
+        if all(name in corpus.splits for name in names):
+            splits, needed = [corpus.splits[name] for name in names], shares[part] * config.training.accumulate_batches
+            found = sum(len(split.files) for split in splits)
+            if (usable := _weak_kept(config, found) if part == "weak" else found) < needed:
+                held = f", {usable} of them for training" if usable != found else ""
+                problems.append(
+                    f"{some(names)}: {some(split.folder for split in splits)} has {found} clips{held}, "
+                    f"but a step needs {needed}. Add clips, or lower that share of training.batch_size."
+                )
+    for name in ("synth_val", "test"):
+        if name in corpus.splits and (split := corpus.splits[name]).labels.empty:
+            problems.append(
+                f"{name}: {split.folder} has {len(split.files)} listed clips and no event, but scoring needs 1."
+            )
+    return problems
+
+
+def _start_from(model: Path, network: nn.Module, config: Config) -> None:
+    checkpoint = Checkpoint.read(checkpoint_paths(model)[0])
+    weights, fresh = checkpoint.networks["student"], network.state_dict()
+    same_classes = checkpoint.config.get("classes") == config.classes
+    taken = {
+        name: weights[name]
+        for name, tensor in fresh.items()
+        if name in weights and weights[name].shape == tensor.shape and (same_classes or not name.startswith("dense"))
+    }
+    network.load_state_dict(taken, strict=False)
+    reset = dict.fromkeys(name.rpartition(".")[0] for name in fresh if name not in taken)
+    say(f"Starting from {model}. Layers reset: {some(reset, 100) or 'none'}.")

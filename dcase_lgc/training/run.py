@@ -1,0 +1,148 @@
+"""One run, in one process: fit, then test."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from dcase_lgc.console import say
+from dcase_lgc.errors import RunError
+from dcase_lgc.evaluation import results
+from dcase_lgc.files import write_json
+from dcase_lgc.inference.checkpoint import Checkpoint
+from dcase_lgc.inference.energy import EnergyMeter
+from dcase_lgc.inference.system import Member
+from dcase_lgc.inference.testing import hear_split, score_models
+from dcase_lgc.training.cluster import Cluster
+from dcase_lgc.training.folder import claimed, read_last
+from dcase_lgc.training.keeper import Keeper, restore
+from dcase_lgc.training.plan import Plan
+from dcase_lgc.training.task import Task
+
+# The rest of a GPU's free memory is left to the step.
+_RESIDENT_SHARE = 0.5
+
+
+def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> None:
+    """Start, resume or leave alone the run in `folder`. Only the first rank writes."""
+    writes = cluster.world.rank == 0
+    with claimed(folder, plan.config) if writes else nullcontext():
+        identity = {"host": plan.host.name, "data": plan.data_fingerprint, "number of devices": cluster.world.size}
+        last = read_last(folder, identity)
+        if (folder / results.METRICS).exists():
+            say(f"{folder} is already finished.")
+            return
+        if last is None or not last.training["progress"]["is_finished"]:
+            task, validator = plan.assemble(is_fresh=last is None)
+            if last:
+                restore(task, last)
+                say(f"Resuming {folder} after epoch {task.progress.epoch} of {task.schedule.epochs}.")
+            fresh = Checkpoint(
+                plan.config.as_dict(), {}, event_seconds=plan.event_seconds, demo=demo, training={"identity": identity}
+            )
+            keeper = Keeper(plan, task, validator, folder, last or fresh)
+            with keeper.resources:
+                fit(task, cluster, [keeper], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
+        if writes:
+            _finish(plan, folder)
+
+
+def fit(
+    task: Task, cluster: Cluster, callbacks: Sequence[pl.Callback], logger: TensorBoardLogger | None = None
+) -> None:
+    training, on_gpu, task.feed.world = task.config.training, torch.cuda.is_available(), cluster.world
+    if on_gpu and training.tuned:
+        _keep_features_on(torch.device("cuda", cluster.local_rank), task)
+    # A hook's parameters may sit out some steps, which DDP has to be told.
+    has_idle_parameters = any(parameter.requires_grad for parameter in task.hook_modules.parameters())
+    with _lightning_tamed():
+        pl.Trainer(
+            accelerator="cuda" if on_gpu else "cpu",
+            devices=cluster.devices,
+            num_nodes=cluster.world.size // cluster.devices,
+            strategy=DDPStrategy(broadcast_buffers=False, find_unused_parameters=has_idle_parameters)
+            if cluster.environment
+            else "auto",
+            plugins=[cluster.environment or LightningEnvironment()],
+            sync_batchnorm=on_gpu and cluster.world.size > 1,
+            use_distributed_sampler=False,
+            benchmark=on_gpu and training.tuned,
+            max_epochs=-1,
+            max_steps=task.schedule.steps - task.progress.step,
+            accumulate_grad_batches=training.accumulate_batches,
+            gradient_clip_val=training.gradient_clip,
+            callbacks=list(callbacks),
+            logger=logger or False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        ).fit(task)
+
+
+def _keep_features_on(device: torch.device, task: Task) -> None:
+    needed = sum(clips.stored_bytes for clips in task.feed.sources)
+    if task.feed.is_cached and needed < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        for clips in task.feed.sources:
+            clips.keep_on(device)
+
+
+@contextmanager
+def _lightning_tamed() -> Iterator[None]:
+    """Silence its advice, and let Ctrl-C stay a KeyboardInterrupt: it exits instead, and leaves SIGINT ignored."""
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
+
+
+def _finish(plan: Plan, folder: Path) -> None:
+    last, best = Checkpoint.read(folder / results.LAST), Member.load(folder / results.BEST)
+    replace(best.checkpoint, cost=last.cost).write(best.path)
+    progress, energy = last.training["progress"], {"train": last.cost["energy"]}
+    metrics: results.Metrics = {"format": results.FORMAT, "model": plan.config.training.report}
+    if plan.config.training.test:
+        say(f"Testing the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
+        test, (reported, *others) = (
+            plan.corpus.splits["test"],
+            dict.fromkeys([plan.config.training.report, *last.networks]),
+        )
+        with EnergyMeter() as meter:
+            raw = {str(reported): hear_split([best.detector(plan.host, reported)], test, plan.host)}
+            energy["test"] = asdict(meter.read())
+        raw |= {role: hear_split([best.detector(plan.host, role)], test, plan.host) for role in others}
+        try:
+            metrics = score_models(raw, test, plan.config, plan.event_seconds, folder)
+        except Exception as error:
+            raise RunError(
+                f"Scoring failed: {error!r}. The checkpoints and scores in {folder} are kept, "
+                "and the same command goes straight to this stage."
+            ) from error
+    write_json(folder / results.ENERGY, energy)
+    about = {
+        "demo": last.demo,
+        "host": plan.host.name,
+        "seed": plan.config.training.seed,
+        "best_epoch": progress["best_epoch"],
+    }
+    cost = {"train_seconds": last.cost["seconds"], "energy": energy}
+    results.write_metrics(folder, metrics | about | cost | {"history": progress["history"]})

@@ -1,0 +1,71 @@
+"""Validation on `synth_val` and the held-out weak clips."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import distributed
+
+from dcase_lgc.config.schema import Config
+from dcase_lgc.evaluation.counts import Counter
+from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode
+from dcase_lgc.evaluation.postprocess import median_windows, smooth
+from dcase_lgc.evaluation.reference import Reference
+from dcase_lgc.hosts.clips import Clips
+from dcase_lgc.inference.detector import Detector, Heard
+from dcase_lgc.training.feed import Entry, World
+
+
+def tagging_f1(found: NDArray[np.bool_], true: NDArray[np.bool_]) -> float:
+    """Macro F1 of `[clips, classes]` decisions, over the classes that occur on either side."""
+    occurrences = found.sum(0) + true.sum(0)
+    return (
+        float(np.mean(2 * (found & true).sum(0)[occurrences > 0] / occurrences[occurrences > 0]))
+        if occurrences.any()
+        else 0.0
+    )
+
+
+class Validator:
+    def __init__(
+        self, config: Config, strong: Clips | None, weak: Sequence[Entry], event_seconds: Mapping[str, float]
+    ) -> None:
+        self.config, self.strong, self.weak, self.event_seconds = config, strong, weak, event_seconds
+        self.counter = Counter(Reference.of(strong.split)) if strong else None
+
+    def __bool__(self) -> bool:
+        return bool(self.config.training.validation_interval and (self.strong or self.weak))
+
+    def figures(self, detector: Detector, world: World) -> dict[str, float]:
+        """The figures by name. `objective`, which chooses the best epoch, is the weak F1 plus one on frames."""
+        figures = self._on_weak_clips(detector, world) | self._on_strong_clips(detector, world)
+        on_frames = f"{self.config.training.obj_metric_synth_type or 'intersection'}_f1"
+        return figures | {"objective": figures.get("weak_f1", 0) + figures.get(on_frames, 0)}
+
+    def _on_weak_clips(self, detector: Detector, world: World) -> dict[str, float]:
+        if not self.weak:
+            return {}
+        clips = self.weak[0][0]
+        heard, tags = _hear(detector, clips, [index for _, index in self.weak], world), clips.split.rows_by_clip()
+        true = np.array([[(name,) in tags[clip] for name in self.config.classes] for clip in heard])
+        return {"weak_f1": tagging_f1(np.array([one.tags for one in heard.values()]) > DECISION_THRESHOLD, true)}
+
+    def _on_strong_clips(self, detector: Detector, world: World) -> dict[str, float]:
+        if not self.strong or not self.counter:
+            return {}
+        raw = detector.scores(_hear(detector, self.strong, range(len(self.strong)), world))
+        smoothed = smooth(raw, median_windows(self.config, raw, self.event_seconds))
+        decisions, *points = decode(smoothed, [DECISION_THRESHOLD, *self.config.training.val_thresholds])
+        return {
+            "intersection_f1": float(np.mean([self.counter.intersection_f1(events).value() for events in points])),
+            "event_f1": self.counter.event_f1(decisions).value(),
+        }
+
+
+def _hear(detector: Detector, clips: Clips, indices: Sequence[int], world: World) -> dict[str, Heard]:
+    """Each rank hears its own slice, and all get the whole."""
+    heard = detector.hear_clips(clips, indices[world.rank :: world.size])
+    slices = [heard] * world.size
+    if world.size > 1:
+        distributed.all_gather_object(slices, heard)
+    return {clip: one for part in slices for clip, one in part.items()}
