@@ -1,0 +1,3 @@
+from dcase_lgc.cli import main
+
+main()

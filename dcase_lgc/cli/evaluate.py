@@ -1,0 +1,57 @@
+"""`dcase-lgc evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import dcase_lgc
+from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Reference, Settings
+from dcase_lgc.console import say, stopping_cleanly
+from dcase_lgc.errors import UserError
+
+
+def evaluate(
+    models: Annotated[
+        list[Path] | None, typer.Argument(metavar="[MODEL...]", help="Runs or checkpoints. Several make an ensemble.")
+    ] = None,
+    data: Data = None,
+    scores: Annotated[Path | None, typer.Option(metavar="DIR", help="Frame scores, a file for each clip.")] = None,
+    detections: Annotated[
+        Path | None, typer.Option(metavar="DIR_OR_TABLE", help="A folder of predictions_th_*.tsv, or one table.")
+    ] = None,
+    reference: Reference = None,
+    durations: Durations = None,
+    confs: Confs = None,
+    settings: Settings = None,
+    baseline: Baseline = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a result folder for compare and submit.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+) -> None:
+    """Score models on a test split, or saved scores or detections against a reference."""
+    if sum(map(bool, (models, scores, detections))) != 1:
+        raise UserError("Give exactly one of: MODEL..., --scores DIR, --detections DIR_OR_TABLE.")
+    if bool(models) == bool(reference) or (durations if models else data):
+        raise UserError(
+            "Models go with --data ROOT. --scores and --detections go with --reference TSV and --durations TSV."
+        )
+    shared: dict[str, Any] = {"confs": confs or (), "settings": settings or (), "out": out}
+    with stopping_cleanly("Nothing was written."):
+        if scores and reference:
+            metrics = dcase_lgc.evaluate_scores(scores, reference, durations, **shared)
+        elif detections and reference:
+            metrics = dcase_lgc.evaluate_detections(detections, reference, durations, **shared)
+        else:
+            metrics = dcase_lgc.evaluate(*models or (), data=data, baseline=baseline, **shared)
+
+    from dcase_lgc.reports.summary import result_table
+
+    table = result_table(metrics)
+    if as_json:
+        say("\n".join(table.notes))
+        print(json.dumps(metrics, indent=2))
+    else:
+        table.print()

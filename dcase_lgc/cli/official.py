@@ -1,0 +1,99 @@
+"""The official recipe's command line, to which the optional patch of `train_sed.py` hands over."""
+
+import argparse
+import itertools
+import os
+from pathlib import Path
+
+import dcase_lgc
+from dcase_lgc.cli.train import show_results
+from dcase_lgc.console import reporting_failures, say, stopping_cleanly
+from dcase_lgc.errors import Problems, UserError
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="The DCASE 2022 Task 4 recipe, with dcase-lgc's hooks.")
+    parser.add_argument("--conf_file", nargs="+", action="extend", help="one or more; default ./confs/default.yaml")
+    parser.add_argument(
+        "--log_dir", type=Path, default=Path("exp/2022_baseline"), help="each run gets a version_N in it"
+    )
+    parser.add_argument(
+        "--strong_real", action="store_true", help="add the real strong clips, less those in the test set"
+    )
+    parser.add_argument("--resume_from_checkpoint", type=Path, help="a run's last.ckpt")
+    parser.add_argument("--test_from_checkpoint", type=Path, help="only score this on the test split")
+    parser.add_argument(
+        "--eval_from_checkpoint", type=Path, help="only write this one's detections on the evaluation set"
+    )
+    parser.add_argument("--gpus", default="1", help="a count, with 0 for the CPU, or ids such as 0,1")
+    parser.add_argument("--fast_dev_run", action="store_true", help="train for six steps")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set one conf key")
+    return parser.parse_args()
+
+
+def _choose_gpus(gpus: str) -> int:
+    ids = [part.strip() for part in gpus.split(",") if part.strip()]
+    if not ids or not all(map(str.isdigit, ids)):
+        raise UserError(f"--gpus {gpus}: give a count, or ids such as 0,1.")
+    if "," in gpus:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        known = dict(enumerate(filter(None, visible)))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(known.get(int(number), number) for number in ids)
+        return len(ids)
+    if not int(gpus):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    return max(1, int(gpus))
+
+
+def _run_folder(arguments: argparse.Namespace) -> Path:
+    if (checkpoint := arguments.resume_from_checkpoint) is None:
+        return next(
+            folder for number in itertools.count() if not (folder := arguments.log_dir / f"version_{number}").exists()
+        )
+    if checkpoint.name != "last.ckpt" or not checkpoint.is_file() or not (checkpoint.parent / "config.yaml").is_file():
+        raise UserError(
+            f"--resume_from_checkpoint {checkpoint}: name the last.ckpt in a dcase-lgc run folder. "
+            "To start from any other checkpoint's weights, use --set training.init_from=PATH."
+        )
+    return checkpoint.parent
+
+
+def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path) -> None:
+    from dcase_lgc.data.splits import choose_folder
+    from dcase_lgc.evaluation.outputs import Outputs, write_operating_points
+    from dcase_lgc.files import write_text
+
+    config, model = predictor.system.config, predictor.system.name
+    prediction = predictor.predict(choose_folder(config.data, "eval", None)[0])
+    folder = folder / "metrics_test" / model
+    write_text(folder / f"predictions_05_{model}.tsv", prediction.as_tsv())
+    write_operating_points(
+        Outputs.from_scores(prediction.scores, config.training.n_test_thresholds), folder, prediction.filenames
+    )
+    say(f"Wrote {folder}")
+    Problems(prediction.unreadable).raise_any()
+
+
+def main(script: str) -> None:
+    arguments, checkout = _parse(), Path(script).resolve().parent
+    confs = arguments.conf_file or ["confs/default.yaml"]
+    settings = (
+        ["data.strong_real=true"] * arguments.strong_real
+        + ["training.n_steps=6"] * arguments.fast_dev_run
+        + arguments.set
+    )
+    with reporting_failures():
+        devices, folder = _choose_gpus(arguments.gpus), _run_folder(arguments)
+        if model := arguments.eval_from_checkpoint:
+            _detect_evaluation_set(
+                dcase_lgc.Predictor(model, baseline=checkout, confs=confs, settings=settings), folder
+            )
+        elif model := arguments.test_from_checkpoint:
+            from dcase_lgc.reports.summary import result_table
+
+            result_table(
+                dcase_lgc.evaluate(model, baseline=checkout, confs=confs, settings=settings, out=folder)
+            ).print()
+        else:
+            with stopping_cleanly(f"To go on, add --resume_from_checkpoint {folder / 'last.ckpt'}"):
+                show_results(dcase_lgc.train(*confs, baseline=checkout, out=folder, settings=settings, devices=devices))

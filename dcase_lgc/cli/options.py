@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Baseline = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="A checkout of DESED_task to run on. Default: $DESED_TASK_DIR, else the built-in host."
+    ),
+]
+Data = Annotated[
+    Path | None, typer.Option(metavar="ROOT", help="A folder in DESED's layout, with audio/ and metadata/.")
+]
+Confs = Annotated[
+    list[str] | None, typer.Option("--conf", metavar="CONF", help="A conf to apply, such as no_median. Repeatable.")
+]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set one conf key. Repeatable.")]
+Reference = Annotated[
+    Path | None, typer.Option(metavar="TSV", help="The true events: filename, onset, offset, event_label.")
+]
+Durations = Annotated[Path | None, typer.Option(metavar="TSV", help="The clips' lengths: filename, duration.")]

@@ -1,0 +1,79 @@
+"""`dcase-lgc compare`, `inspect` and `submit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import dcase_lgc
+from dcase_lgc.cli.options import Baseline, Data, Durations, Reference
+from dcase_lgc.console import say, stopping_cleanly
+from dcase_lgc.errors import UserError
+
+
+def compare(
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="Runs or, with --reference, others' scores or detections.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the page, and the tables as Markdown, CSV and LaTeX.")
+    ] = Path("comparison"),
+    reference: Reference = None,
+    durations: Durations = None,
+) -> None:
+    """Put systems side by side, with intervals on their differences."""
+    from dcase_lgc.reports.compare import PAGE
+
+    for table in dcase_lgc.compare(*runs, out=out, reference=reference, durations=durations).tables:
+        table.print()
+    say(f"Wrote {out / PAGE}")
+
+
+def inspect(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs or checkpoints.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the pictures.")],
+    data: Data = None,
+    clip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A test clip to draw. Repeatable. Default: the three busiest."),
+    ] = None,
+    baseline: Baseline = None,
+) -> None:
+    """Draw runs' frame features by class, and their scores on test clips."""
+    for space, ratio in dcase_lgc.inspect(*runs, data=data, out=out, clips=clip or (), baseline=baseline).items():
+        print(f"{space}\ttr(Sb)/tr(Sw) = {ratio:.3f}")
+    say(f"Wrote the pictures to {out}")
+
+
+def submit(
+    runs: Annotated[list[Path] | None, typer.Argument(metavar="[RUN...]", help="Up to four systems.")] = None,
+    meta: Annotated[Path | None, typer.Option(metavar="YAML", help="Names and authors; see --template.")] = None,
+    audio: Annotated[Path | None, typer.Option(metavar="DIR", help="The evaluation clips.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="PDF", help="The technical report.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="ZIP", help="The package to write.")] = None,
+    form: Annotated[
+        int, typer.Option(metavar="YEAR", help="2022: detections. 2023: frame scores of three seeds.")
+    ] = 2022,
+    template: Annotated[Path | None, typer.Option(metavar="YAML", help="Only write a template for --meta.")] = None,
+    check: Annotated[
+        Path | None, typer.Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
+    ] = None,
+    baseline: Baseline = None,
+) -> None:
+    """Build a challenge package, or check one."""
+    if template:
+        from dcase_lgc.reports.meta import write_template
+
+        write_template(template)
+        say(f"Wrote {template}. Fill it in, and name it with --meta.")
+    elif check:
+        if problems := dcase_lgc.check_submission(check, audio=audio):
+            raise UserError(*problems)
+        say(f"{check} follows the published conventions.")
+    elif runs and meta and audio and report and out:
+        with stopping_cleanly("No package was written."):
+            dcase_lgc.submit(*runs, meta=meta, audio=audio, report=report, out=out, form=form, baseline=baseline)
+        say(f"Wrote and checked {out}")
+    else:
+        given = {"RUN...": runs, "--meta": meta, "--audio": audio, "--report": report, "--out": out}
+        raise UserError(f"Missing: {', '.join(name for name, value in given.items() if not value)}. See submit --help.")

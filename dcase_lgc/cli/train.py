@@ -1,0 +1,60 @@
+"""`dcase-lgc train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import dcase_lgc
+from dcase_lgc.cli.options import Baseline, Data, Settings
+from dcase_lgc.console import say, stopping_cleanly
+
+if TYPE_CHECKING:
+    from dcase_lgc.evaluation.results import Result
+
+
+def train(
+    confs: Annotated[
+        list[str], typer.Argument(metavar="CONF...", help="Conf files, or shipped confs by name. Later ones win.")
+    ],
+    data: Data = None,
+    baseline: Baseline = None,
+    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<confs>.")] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Repeat it to train several seeds side by side.")
+    ] = None,
+    settings: Settings = None,
+    devices: Annotated[
+        int, typer.Option(metavar="N", min=1, help="GPUs, or CPU processes, that share each batch.")
+    ] = 1,
+) -> None:
+    """Train and test a system, or resume it.
+
+    With no data to be found, this runs a short demo on sounds that it synthesises.
+    """
+    with stopping_cleanly("Repeat the same command to go on from the last finished epoch."):
+        show_results(
+            dcase_lgc.train(
+                *confs,
+                data=data,
+                baseline=baseline,
+                out=out,
+                seeds=seed or (),
+                settings=settings or (),
+                devices=devices,
+            )
+        )
+
+
+def show_results(results: list["Result"]) -> None:
+    from dcase_lgc.reports.entrants import Entrant
+    from dcase_lgc.reports.summary import main_table, published_table
+
+    if not results:
+        return
+    folder = results[0].folder.parent if len(results) > 1 else results[0].folder
+    if "reference" in results[0].metrics:
+        entrant = Entrant.of(folder.absolute().name, results)
+        main_table([entrant]).print()
+        published_table([entrant]).print()
+    say(f"Finished: {folder}")

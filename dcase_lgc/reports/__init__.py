@@ -1,0 +1,1 @@
+"""Comparisons, pictures and challenge packages."""

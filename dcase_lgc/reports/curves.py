@@ -1,0 +1,61 @@
+"""The PSD-ROC and learning curves of a comparison, as SVG images by title."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dcase_lgc.evaluation.counts import PsdsCounts
+from dcase_lgc.evaluation.criteria import METRIC_TITLES, MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS
+from dcase_lgc.reports.bootstrap import Counts
+from dcase_lgc.reports.entrants import Entrant
+from dcase_lgc.reports.figures import as_svg, colour, drawing
+
+Line = tuple[ArrayLike, ArrayLike]
+
+
+def curves(group: Sequence[Entrant], counts: Sequence[Sequence[Counts]]) -> dict[str, bytes]:
+    charts: dict[tuple[str, str, str], list[list[Line]]] = {}
+    for metric in SCENARIOS:
+        labels = (
+            f"PSD-ROC, {METRIC_TITLES[metric]}",
+            "Effective false positives an hour",
+            "Effective true positive ratio",
+        )
+        charts[labels] = [
+            [_staircase(c) for seed in seeds if isinstance(c := seed.get(metric), PsdsCounts)] for seeds in counts
+        ]
+    charts["Validation", "Step", "Weak F1 + F1 on frames"] = [
+        _learning(e, f"validation/{e.first['model']}/objective") for e in group
+    ]
+    charts["Supervised loss", "Step", "Frame BCE on strong clips"] = [_learning(e, "loss/strong") for e in group]
+    return {labels[0]: _chart(group, lines, *labels) for labels, lines in charts.items() if any(lines)}
+
+
+def _staircase(counts: PsdsCounts) -> Line:
+    rates, ratios = counts.curve()
+    return np.append(rates, MOST_FALSE_POSITIVES_PER_HOUR).repeat(2)[1:-1], ratios.repeat(2)
+
+
+def _learning(entrant: Entrant, figure: str) -> list[Line]:
+    histories = (
+        [epoch for epoch in repeat.metrics.get("history", []) if figure in epoch] for repeat in entrant.repeats
+    )
+    return [
+        ([epoch["step"] for epoch in epochs], [epoch[figure] for epoch in epochs]) for epochs in histories if epochs
+    ]
+
+
+def _chart(group: Sequence[Entrant], lines: list[list[Line]], title: str, across: str, up: str) -> bytes:
+    """One colour for each system, and one line for each of its seeds."""
+    with drawing(5.2, 3.6) as figure:
+        axes, legend = figure.subplots(), {}
+        for index, (entrant, seeds) in enumerate(zip(group, lines, strict=True)):
+            for x, y in seeds:
+                (legend[entrant.name],) = axes.plot(
+                    x, y, color=colour(index), linewidth=1.2, marker="." * (np.size(x) == 1)
+                )
+        axes.set(title=title, xlabel=across, ylabel=up, xlim=(0, None), ylim=(0, None))
+        axes.grid(alpha=0.25)
+        axes.legend(legend.values(), legend.keys(), fontsize=9, ncols=1 + len(legend) // 7)
+        return as_svg(figure)

@@ -1,0 +1,63 @@
+"""What a finished run knows about itself, under the challenge's key names."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.flop_counter import FlopCounterMode
+
+from dcase_lgc.config.schema import Config
+from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
+from dcase_lgc.hooks.registry import hook_types
+from dcase_lgc.hosts import Host
+from dcase_lgc.inference.system import System
+from dcase_lgc.models.passes import probe_output
+
+
+def complexity(config: Config, host: Host) -> tuple[int, int]:
+    """Parameters, and the multiply-accumulates of the network's convolutions and matrix products on 10 s of audio."""
+    network = host.network(config)
+    with FlopCounterMode(display=False) as counter:
+        probe_output(network.requires_grad_(False), config)
+    return sum(
+        p.numel() for p in network.parameters()
+    ), counter.get_total_flops() // 2 * 10 // config.data.audio_max_len
+
+
+def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
+    """Development scores are the mean over `seeds`; F-scores are event-based, in per cent."""
+    first, configs = seeds[0].metrics, [member.config for member in system.members]
+    parameters, operations = map(sum, zip(*(complexity(config, system.host) for config in configs), strict=True))
+    hooks = {name: kind for config in configs for name, kind in hook_types(config).items()}
+    networks = dict.fromkeys("FDY-CRNN" if config.net.basis_kernels > 1 else "CRNN" for config in configs)
+
+    def mean(figure: str, label: str | None = None) -> float:
+        return statistics.mean((seed.metrics["per_class"][label] if label else seed.metrics)[figure] for seed in seeds)
+
+    description = {
+        "input_sampling_rate": system.config.data.fs / 1000,
+        "acoustic_features": "log-mel amplitude",
+        "data_augmentation": ", ".join(name for name, kind in hooks.items() if kind.augments) or None,
+        "machine_learning_method": ", ".join([*networks, *(name for name, kind in hooks.items() if not kind.augments)]),
+        "ensemble_method_subsystem_count": len(configs),
+        "post-processing": first["postprocess"],
+    } | ({"note": DEMO_NOTICE} if system.demo else {})
+    energy: dict[str, Any] = {}
+    for stage, key in {"train": "training", "test": "development_test"}.items():
+        energy |= {key: first["energy"][stage]["kwh"], f"{key}_kind": first["energy"][stage]["kind"]}
+    overall = {
+        "F-score": round(100 * mean("event_f1"), 2),
+        "PSDS1": round(mean("psds1"), 4),
+        "PSDS2": round(mean("psds2"), 4),
+    }
+    by_class = {label: {"F-score": round(100 * mean("event_f1", label), 2)} for label in first["per_class"]}
+    return {
+        "submission": {"label": None},
+        "system": {
+            "description": description,
+            "complexity": {"total_parameters": parameters, "MACs": operations},
+            "energy_kwh": energy,
+            "source_code": None,
+        },
+        "results": {"development_dataset": {"overall": overall, "class_wise": by_class}},
+    }

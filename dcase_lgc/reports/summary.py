@@ -1,0 +1,162 @@
+"""The tables of a comparison."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from dcase_lgc.config.loading import flatten
+from dcase_lgc.errors import some
+from dcase_lgc.evaluation.criteria import METRIC_TITLES
+from dcase_lgc.evaluation.outputs import measure
+from dcase_lgc.evaluation.results import DEMO_NOTICE, Metrics
+from dcase_lgc.reports.bootstrap import Difference
+from dcase_lgc.reports.entrants import Entrant, Repeat
+from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED
+from dcase_lgc.reports.table import Table
+
+ABSENT = "\N{EN DASH}"
+_SHARED_WITH_PUBLISHED = ("psds1", "psds2", "event_f1")
+
+
+def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
+    if not values:
+        return ABSENT
+    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{digits}f}{spread}"
+
+
+def scoring_notes(metrics: Metrics) -> list[str]:
+    """What a reader must know about how these figures were made."""
+    clips, rule = (
+        metrics["clips"],
+        "scored" if metrics["eventless_clips"] == "keep" else "dropped, by the official rule",
+    )
+    missing = f" Missing: {some(clips['missing'])}." if clips["missing"] else ""
+    kind = f" PSDS is at {metrics['thresholds']} thresholds." if metrics["thresholds"] else ""
+    return [
+        f"{clips['scored']} of {clips['listed']} clips; those without events are {rule}.{kind}{missing}",
+        *metrics["notes"],
+    ]
+
+
+def result_table(metrics: Metrics) -> Table:
+    """One result, with a row for each of its models."""
+    names = [name for name in METRIC_TITLES if name in metrics]
+    models = metrics.get("models", {metrics["model"]: metrics})
+    rows = [[model, *(f"{figures[name]:.4f}" for name in names)] for model, figures in models.items()]
+    notes = [
+        f"Post-processing: {metrics['postprocess']}.",
+        *scoring_notes(metrics),
+        *[DEMO_NOTICE] * metrics.get("demo", False),
+    ]
+    return Table("Measured", ["Model", *(METRIC_TITLES[name] for name in names)], rows, notes)
+
+
+def title_of(entrant: Entrant) -> str:
+    return entrant.name + " (DEMO)" * entrant.first.get("demo", False)
+
+
+def main_table(group: Sequence[Entrant], title: str = "Measured") -> Table:
+    names = [name for name in METRIC_TITLES if name != "segment_f1" and any(entrant.values(name) for entrant in group)]
+    rows = [
+        [
+            title_of(e),
+            e.first["model"],
+            str(len(e.repeats)),
+            *(mean_and_spread(e.values(name)) for name in names),
+            *_cost(e),
+        ]
+        for e in group
+    ]
+    notes = list(dict.fromkeys(note for entrant in group for note in scoring_notes(entrant.first)))
+    notes += ["± is the standard deviation over seeds."] * any(len(entrant.repeats) > 1 for entrant in group)
+    notes += [DEMO_NOTICE] * any(entrant.first.get("demo", False) for entrant in group)
+    return Table(
+        title, ["System", "Model", "Seeds", *(METRIC_TITLES[name] for name in names), "Training", "kWh"], rows, notes
+    )
+
+
+def _cost(entrant: Entrant) -> list[str]:
+    seconds = [value for value in entrant.values("train_seconds") if value]
+    energies = [repeat.metrics.get("energy", {}).get("train", {}) for repeat in entrant.repeats]
+    kwh = "unmeasured"
+    if all(energy.get("kwh") for energy in energies):
+        is_estimate = any(energy["kind"] == "estimated" for energy in energies)
+        kwh = f"{statistics.mean(energy['kwh'] for energy in energies):.2g}" + " (estimated)" * is_estimate
+    return [str(timedelta(seconds=round(statistics.mean(seconds)))) if seconds else ABSENT, kwh]
+
+
+def difference_table(found: Sequence[Difference]) -> Table:
+    def signed(value: float) -> str:
+        return f"{value:+.3f}"
+
+    rows = [
+        [d.system, METRIC_TITLES[d.metric], signed(d.value), signed(d.low), signed(d.high), d.verdict] for d in found
+    ]
+    note = "Paired bootstrap over clips and seeds. Exact PSDS has no per-clip counts, and so no interval."
+    return Table(
+        f"Difference from {found[0].against}",
+        ["System", "Metric", "Difference", "95 % from", "to", "Verdict"],
+        rows,
+        [note],
+    )
+
+
+def class_tables(group: Sequence[Entrant]) -> list[Table]:
+    def cell(entrant: Entrant, label: str, metric: str) -> str:
+        return mean_and_spread([r.metrics["per_class"][label][metric] for r in entrant.repeats if metric in r.metrics])
+
+    labels, header = (
+        list(group[0].first["per_class"]),
+        ["Class", *(f"{title_of(e)}, {e.first['model']}" for e in group)],
+    )
+    return [
+        Table(
+            f"{METRIC_TITLES[metric]} by class",
+            header,
+            [[label, *(cell(e, label, metric) for e in group)] for label in labels],
+        )
+        for metric in ("psds1", "psds2", "event_f1", "intersection_f1")
+        if any(entrant.values(metric) for entrant in group)
+    ]
+
+
+def conf_table(entrants: Sequence[Entrant]) -> Table:
+    confs = {entrant.name: flatten(entrant.config.as_dict()) for entrant in entrants if entrant.config}
+    keys = sorted({key for conf in confs.values() for key in conf} - {"training.seed"})
+    shown = {key: [_setting(conf.get(key)) for conf in confs.values()] for key in keys}
+    rows = [[key, *cells] for key, cells in shown.items() if len(set(cells)) > 1]
+    return Table("Conf keys that differ", ["Key", *confs], rows)
+
+
+def _setting(value: object) -> str:
+    return ABSENT if value is None else "on" if value == {} else str(value)
+
+
+def published_table(entrants: Sequence[Entrant]) -> Table:
+    """The published figures, joined by those of our systems that were scored on the same clips in the same way."""
+    rows = [
+        [p.system, f"published, {p.source}", *(ABSENT if value is None else f"{value:.3f}" for value in p[2:])]
+        for p in PUBLISHED
+    ]
+    alike = [e for e in entrants if e.first["reference"] == DESED_VALIDATION and e.first["thresholds"] == 50]
+    for entrant in alike:
+        official = [_by_official_rule(repeat) for repeat in entrant.repeats]
+        figures = (
+            mean_and_spread([each[name] for each in official if name in each]) for name in _SHARED_WITH_PUBLISHED
+        )
+        rows.append([title_of(entrant), f"measured, {entrant.first['model']}", *figures])
+    note = (
+        "50 thresholds; clips without events are dropped, by the official rule."
+        if alike
+        else "Not comparable with the measured figures, which aren't on its 1,168 clips at 50 thresholds."
+    )
+    header = ["System", "Source", *(METRIC_TITLES[name] for name in _SHARED_WITH_PUBLISHED)]
+    return Table("On DESED validation" if alike else "Published on DESED validation", header, rows, [note])
+
+
+def _by_official_rule(repeat: Repeat) -> Metrics:
+    if repeat.metrics["eventless_clips"] == "drop":
+        return repeat.metrics
+    return measure(replace(repeat.read_outputs(), scores=None), repeat.reference, "drop")
