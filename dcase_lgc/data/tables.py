@@ -84,7 +84,7 @@ def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = Fals
         width = len(header)
         spills = last_is_list and _positions(header, required[-1]) == [width - 1]
         rows, lines, faults = [], [], []
-        for line, row in _rows(text, delimiter):
+        for line, row in _rows(text, delimiter, width):
             if line <= header_line or row[:width] == header or not "".join(row).strip() or _is_comment(row):
                 continue
             if len(row) != width:
@@ -103,10 +103,14 @@ def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = Fals
     return Table(path, [name.strip() for name in header], list(zip(*rows, strict=True)) or [()] * width, lines)
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True), 1
     for row in reader:
-        yield reader.line_num, row
+        # A cell may span lines, but not swallow what looks like the next row.
+        if reader.line_num > line and any(cell.partition("\n")[2].count(delimiter) >= width - 1 for cell in row):
+            raise csv.Error(f"a cell in line {line} runs on into the next rows")
+        yield line, row
+        line = reader.line_num + 1
 
 
 def _is_comment(row: list[str]) -> bool:

@@ -32,5 +32,5 @@ class ClassWeights(Hook):
         from_data = frequency_weights(setup.labelled_clips_per_class, options.power)
         self.register_buffer("weights", from_table if options.table else from_data)
 
-    def class_weights(self) -> Tensor:
+    def weigh_classes(self) -> Tensor:
         return self.weights

@@ -82,7 +82,7 @@ class Hook(nn.Module):
         """Views that stand beside the main one: losses over `step.views` are averaged across them."""
         return []
 
-    def class_weights(self) -> Tensor | None:
+    def weigh_classes(self) -> Tensor | None:
         """A weight for each class in the supervised loss."""
         return None
 

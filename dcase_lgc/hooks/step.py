@@ -113,7 +113,7 @@ class View:
     def supervised_losses(self) -> dict[str, Tensor]:
         """The student's frame BCE on strong clips and clip BCE on weak ones, for the parts that the batch has."""
         batch, terms = self.batch, {}
-        given = [weights for hook in self.step.hooks.values() if (weights := hook.class_weights()) is not None]
+        given = [weights for hook in self.step.hooks.values() if (weights := hook.weigh_classes()) is not None]
         weights = math.prod(given, start=batch.mel.new_ones(1))
         if batch.sizes[0]:
             errors = bce(self.student.frames[batch.strong], batch.frame_labels[batch.strong])
