@@ -101,7 +101,7 @@ def build_peer(host: OfficialHost, config: Config, log_dir: Path) -> Any:
         return host.parts[kind](folders[split], *tables, encoder, pad_to=data.audio_max_len, **options)
 
     weak = pd.read_csv(data.weak_tsv, sep="\t").dropna()
-    kept = weak.sample(frac=training.weak_split, random_state=training.seed)
+    kept = weak.sample(frac=training.weak_split, random_state=training.seed).sort_index()
     parts = [
         dataset("StronglyAnnotatedSet", "synth"),
         dataset("WeakSet", "weak", kept),

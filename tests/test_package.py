@@ -1,0 +1,69 @@
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from support import PROJECT
+
+import dcase_lgc
+from dcase_lgc.config.loading import flatten, shipped_confs
+from dcase_lgc.config.schema import PATH_KEYS, Config
+from dcase_lgc.hooks.registry import BUILT_IN, hook_types
+
+LAYERS = [
+    {"errors", "console", "files", "config"},
+    {"models", "data"},
+    {"hosts", "hooks", "evaluation"},
+    {"inference"},
+    {"training", "reports"},
+    {"cli"},
+]
+
+
+def test_a_wheel_holds_every_module_conf_and_template(tmp_path):
+    source = shutil.copytree(
+        PROJECT,
+        tmp_path / "source",
+        ignore=shutil.ignore_patterns(".*", "runs", "tests", "__pycache__", "*.egg-info", "build"),
+    )
+    build = ["wheel", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, source]
+    subprocess.run([sys.executable, "-m", "pip", *build], check=True)
+    expected = {path.relative_to(source).as_posix() for path in (source / "dcase_lgc").rglob("*.*")}
+    assert expected | {f"dcase_lgc/confs/{name}.yaml" for name in shipped_confs()} <= set(
+        zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    )
+
+
+def test_help_imports_no_heavy_library():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "dcase_lgc", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "evaluate" in done.stdout and not re.search(r" (torch|numpy|pandas|pydantic)\b", done.stderr)
+
+
+def test_training_steps_and_predict_need_no_scorer():
+    blocked = "import sys; sys.modules.update(psds_eval=None, sed_eval=None, sed_scores_eval=None)"
+    assert subprocess.run([sys.executable, "-c", f"{blocked}; from dcase_lgc import Predictor, train"]).returncode == 0
+
+
+def test_imports_run_one_way():
+    height = {name: level for level, names in enumerate(LAYERS) for name in names}
+    for path in (PROJECT / "dcase_lgc").glob("*/*.py"):
+        for imported in re.findall(r"from dcase_lgc\.(\w+)", path.read_text()):
+            assert height[imported] <= height[path.parent.name], f"{path} imports {imported}"
+
+
+def test_the_docs_name_every_key_conf_option_and_public_function():
+    pages = "".join(path.read_text() for path in (PROJECT / "docs").glob("*.md"))
+    keys = {key.rpartition(".")[2] for key in flatten(Config().as_dict())} - set(PATH_KEYS)
+    options = {
+        name
+        for kind in hook_types(Config(hooks={hook: {} for hook in BUILT_IN})).values()
+        for name in kind.Options.model_fields
+    }
+    assert not [
+        name
+        for name in [*keys, *options, *shipped_confs(), *dcase_lgc.__all__]
+        if not re.search(rf"[`.]{name}\b", pages)
+    ]
