@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +13,30 @@ from dcase_lgc.config.schema import MOST_CLASSES
 from dcase_lgc.console import say
 from dcase_lgc.data.annotations import spelling_key
 from dcase_lgc.data.audio import Samples, find_audio, read_audio
-from dcase_lgc.data.mixer import RATE, Pool, write_set
+from dcase_lgc.data.mixer import RATE, Acoustics, Pool, write_set
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.files import PathLike, plain, replacing, require_unused, write_text
 
 BACKGROUND = "_background"
-CLIP_SECONDS = 10
 FEWEST_RECORDINGS = 3
-# Clips, relative to the strong ones.
-SPLIT_SIZES = {"synth": 1, "weak": 1 / 3, "unlabeled": 1, "synth_val": 1 / 4, "test": 1 / 3}
-# Recordings are dealt in this order, over and over. The first three go where a run can't do without them.
-_DEAL = ["synth", "test", "synth_val", "synth", "weak", "synth", "unlabeled", "synth", "unlabeled", "synth"]
 _LEVEL_SAMPLES = RATE // 50
-_AUDIBLE_DB, _BRIDGED_SECONDS, _SHORTEST_SECONDS = 25, 0.3, 0.1
+_AUDIBLE_DB = 25
+_SHORTEST_SECONDS = 0.25  # as in DESED; the usual median filter erases anything shorter
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seconds: int = 10
+    pause_seconds: float = 0.3
+    """A longer pause in a recording ends one event."""
+    sizes: Mapping[str, float] = field(
+        default_factory=lambda: {"synth": 1, "weak": 1 / 3, "unlabeled": 1, "synth_val": 1 / 4, "test": 1 / 3}
+    )
+    """Each split's clips, relative to the strong ones."""
+    deal: str = "synth test synth_val synth weak synth unlabeled synth unlabeled synth"
+    """A class's recordings go to these splits in turn, over and over. A run can't do without the first three."""
+    acoustics: Mapping[str, Acoustics] = field(default_factory=dict)
 
 
 @dataclass
@@ -36,18 +47,18 @@ class _Recording:
     sounds: list[Samples] = field(default_factory=list)
 
 
-def split_at_silence(audio: Samples) -> Iterator[Samples]:
+def split_at_silence(audio: Samples, pause_seconds: float) -> Iterator[Samples]:
     """The stretches within `_AUDIBLE_DB` of the recording's loudest moment, joined across short pauses."""
     power = np.square(audio[: len(audio) // _LEVEL_SAMPLES * _LEVEL_SAMPLES]).reshape(-1, _LEVEL_SAMPLES).mean(1)
     if not power.any():
         return
     audible = np.flatnonzero(power >= power.max() * 10 ** (-_AUDIBLE_DB / 10)) * _LEVEL_SAMPLES
-    is_last = np.diff(audible, append=np.inf) > _BRIDGED_SECONDS * RATE
+    is_last = np.diff(audible, append=np.inf) > pause_seconds * RATE
     for start, end in zip(audible[np.roll(is_last, 1)], audible[is_last], strict=True):
         yield audio[start : max(end + _LEVEL_SAMPLES, start + int(_SHORTEST_SECONDS * RATE))]
 
 
-def _read_bank(bank: Path) -> dict[str, list[_Recording]]:
+def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
     problems, seen = Problems(), dict[bytes, str]()
     by_class: dict[str, dict[str, _Recording]] = defaultdict(lambda: defaultdict(_Recording))
     for name in (name for name in find_audio(bank) if "/" in name):
@@ -55,7 +66,7 @@ def _read_bank(bank: Path) -> dict[str, list[_Recording]]:
         recordings = by_class[label]
         with problems.gather():
             audio = read_audio(bank / name, RATE)
-            sounds = [audio] if label == BACKGROUND else list(split_at_silence(audio))
+            sounds = [audio] if label == BACKGROUND else list(split_at_silence(audio, pause_seconds))
             if (first := seen.setdefault(hashlib.sha256(audio.tobytes()).digest(), name)) != name or not sounds:
                 say(f"Left out: {name} is {f'a copy of {first}' if sounds else 'silent'}.")
             else:
@@ -80,21 +91,25 @@ def _read_bank(bank: Path) -> dict[str, list[_Recording]]:
     return {label: list(recordings.values()) for label, recordings in by_class.items()}
 
 
-def mix_data(bank: PathLike, root: PathLike, *, clips: int = 600, seed: int = 0) -> Mapping[str, int]:
+def mix_data(
+    bank: PathLike, root: PathLike, *, clips: int = 600, seed: int = 0, recipe: Recipe | None = None
+) -> Mapping[str, int]:
     """Write a set with `clips` strong training clips to `root`, and return each split's size."""
     if clips < 48 or seed < 0:
         raise UserError("--clips must be at least 48, to fill a batch, and --seed at least 0.")
     require_unused(Path(root))
-    rng, sources = np.random.default_rng(seed), [("file", "split")]
-    sounds: dict[str, dict[str, list[Samples]]] = {split: defaultdict(list) for split in SPLIT_SIZES}
-    for label, recordings in _read_bank(Path(bank)).items():
-        for turn, index in enumerate(rng.permutation(len(recordings))):
-            split = _DEAL[turn % len(_DEAL)]
+    recipe, rng, sources = recipe or Recipe(), np.random.default_rng(seed), [("file", "split")]
+    sounds: dict[str, dict[str, list[Samples]]] = {split: defaultdict(list) for split in recipe.sizes}
+    for label, recordings in _read_bank(Path(bank), recipe.pause_seconds).items():
+        for index, split in zip(rng.permutation(len(recordings)), cycle(recipe.deal.split())):
             sounds[split][label] += recordings[index].sounds
             sources += [(file, split) for file in recordings[index].files]
-    pools = {split: Pool(backgrounds=found.pop(BACKGROUND, []), sounds=dict(found)) for split, found in sounds.items()}
-    sizes = {split: max(round(clips * share), len(pools[split].sounds)) for split, share in SPLIT_SIZES.items()}
+    pools = {}
+    for split, found in sounds.items():
+        backgrounds = found.pop(BACKGROUND, [])
+        pools[split] = Pool(dict(found), backgrounds, recipe.acoustics.get(split, Acoustics()))
+    sizes = {split: max(round(clips * share), len(pools[split].sounds)) for split, share in recipe.sizes.items()}
     with replacing(Path(root).absolute()) as partial:
-        write_set(partial, pools, sizes, CLIP_SECONDS, seed)
+        write_set(partial, pools, sizes, recipe.seconds, seed)
         write_text(partial / "metadata/sources.tsv", format_table(sources))
     return sizes

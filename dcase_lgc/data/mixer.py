@@ -17,9 +17,9 @@ from dcase_lgc.files import write_text
 
 RATE = 16000
 EVENTS_PER_SECOND = 0.3
-SIGNAL_TO_NOISE_DB = (5, 25)
 SPEEDS = (0.88, 1.12)
-ROOM_SHARE = 0.5
+# The unlabelled clips' events, which no conf names: a bench can train on them to see how much there is to gain.
+HIDDEN_LABELS = "metadata/train/unlabel_in_domain_truth.tsv"
 # Closer events of one class would be heard, and scored, as one.
 SMALLEST_GAP_SECONDS = 0.3
 _FADE_SAMPLES = 80
@@ -28,11 +28,21 @@ Event = tuple[float, float, str]
 
 
 @dataclass(frozen=True)
+class Acoustics:
+    signal_to_noise_db: tuple[float, float] = (5, 25)
+    room_share: float = 0.5
+    """Of the clips, those that are reverberant."""
+    colouring_db: float = 0
+    """How far a random equaliser may raise or lower a band."""
+
+
+@dataclass(frozen=True)
 class Pool:
     """What one split is mixed from."""
 
     sounds: Mapping[str, Sequence[Samples]]
     backgrounds: Sequence[Samples] = field(default_factory=list)
+    acoustics: Acoustics = Acoustics()
 
 
 def _loudness(audio: np.ndarray) -> float:
@@ -66,9 +76,15 @@ def _reverberate(audio: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return audio + rng.uniform(0.1, 0.7) * tail[: len(audio)]
 
 
+def _colour(audio: np.ndarray, most_db: float, rng: np.random.Generator) -> np.ndarray:
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(len(audio), 1 / RATE), 1) / 125)
+    gains_db = np.interp(octaves, np.arange(7), rng.uniform(-most_db, most_db, 7))
+    return np.fft.irfft(np.fft.rfft(audio) * 10 ** (gains_db / 20), len(audio))
+
+
 def mix_clip(pool: Pool, seconds: int, turn: int, rng: np.random.Generator) -> tuple[np.ndarray, list[Event]]:
     """One soundscape. Its first event's class is decided by `turn`, so that even a small split has every class."""
-    length, labels = seconds * RATE, sorted(pool.sounds)
+    length, labels, acoustics = seconds * RATE, sorted(pool.sounds), pool.acoustics
     events: list[Event] = []
     foreground = np.zeros(length)
     count = max(rng.poisson(EVENTS_PER_SECOND * seconds), turn < len(labels)) if labels else 0
@@ -83,10 +99,13 @@ def mix_clip(pool: Pool, seconds: int, turn: int, rng: np.random.Generator) -> t
         if any(name == label and max(on - offset, onset - off) < SMALLEST_GAP_SECONDS for on, off, name in events):
             continue
         edge = np.minimum(np.arange(len(sound)), np.arange(len(sound))[::-1])
-        gain = 10 ** (rng.uniform(*SIGNAL_TO_NOISE_DB) / 20) / _loudness(sound)
+        gain = 10 ** (rng.uniform(*acoustics.signal_to_noise_db) / 20) / _loudness(sound)
         foreground[start : start + len(sound)] += gain * sound * np.minimum(1, edge / _FADE_SAMPLES)
         events.append((onset, offset, label))
-    audio = _bed(pool, length, rng) + (_reverberate(foreground, rng) if rng.random() < ROOM_SHARE else foreground)
+    audio = _bed(pool, length, rng)
+    audio += _reverberate(foreground, rng) if rng.random() < acoustics.room_share else foreground
+    if acoustics.colouring_db:
+        audio = _colour(audio, acoustics.colouring_db, rng)
     return audio * rng.uniform(0.1, 0.9) / max(np.abs(audio).max(), 1e-9), sorted(events)
 
 
@@ -100,8 +119,8 @@ def write_set(root: Path, pools: Mapping[str, Pool], sizes: Mapping[str, int], s
                 audio, clips[name] = mix_clip(pools[split], seconds, turn, np.random.default_rng([seed, number, turn]))
                 soundfile.write(root / AUDIO[split] / name, audio, RATE)
                 advance()
-            if table := TABLES.get(f"{split}_tsv"):
-                write_text(root / table, format_table(_tag_rows(clips) if split == "weak" else _event_rows(clips)))
+            table = HIDDEN_LABELS if split == "unlabeled" else TABLES[f"{split}_tsv"]
+            write_text(root / table, format_table(_tag_rows(clips) if split == "weak" else _event_rows(clips)))
 
 
 def _tag_rows(clips: Mapping[str, list[Event]]) -> list[Sequence[object]]:
