@@ -9,17 +9,18 @@ import torch
 from harness import made_up_system, parser_for, report, scratch, seconds_of
 
 from dcase_lgc.config.loading import load_config
+from dcase_lgc.config.schema import Rule
 from dcase_lgc.evaluation import scorers  # noqa: F401 (imported before the clock starts, as the peer's are)
 from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.evaluation.decoding import psds_thresholds
 from dcase_lgc.evaluation.outputs import Outputs, measure
-from dcase_lgc.evaluation.postprocess import smooth
+from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
 
 
 def ours(raw: Scores, reference: Reference, *, exact: bool) -> dict[str, float]:
-    outputs = Outputs.from_scores(smooth(raw, dict.fromkeys(raw.classes, 7)))
+    outputs = Outputs.from_scores(postprocess(raw, dict.fromkeys(raw.classes, Rule(median=7))))
     return measure(outputs if exact else Outputs(outputs.operating_points, outputs.decisions), reference)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dcase_lgc.evaluation.saved import evaluate_detections, evaluate_scores
     from dcase_lgc.inference.predict import Predictor
     from dcase_lgc.inference.testing import evaluate
+    from dcase_lgc.inference.tune import tune
     from dcase_lgc.reports.compare import compare
     from dcase_lgc.reports.inspection import inspect
     from dcase_lgc.reports.package_check import check_submission
@@ -36,6 +37,7 @@ __all__ = [
     "mix_data",
     "submit",
     "train",
+    "tune",
 ]
 _HOMES = {
     "Predictor": "inference.predict",
@@ -52,6 +54,7 @@ _HOMES = {
     "mix_data": "data.bank",
     "submit": "reports.submission",
     "train": "training.command",
+    "tune": "inference.tune",
 }
 
 

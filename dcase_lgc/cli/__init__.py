@@ -9,7 +9,15 @@ from dcase_lgc.cli import data, evaluate, predict, reports, train
 from dcase_lgc.console import reporting_failures
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (train.train, evaluate.evaluate, predict.predict, reports.compare, reports.inspect, reports.submit):
+for _command in (
+    train.train,
+    train.tune,
+    evaluate.evaluate,
+    predict.predict,
+    reports.compare,
+    reports.inspect,
+    reports.submit,
+):
     app.command()(_command)
 app.add_typer(data.app, name="data")
 

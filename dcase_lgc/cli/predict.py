@@ -38,7 +38,9 @@ def predict(
     confidence: Annotated[
         bool, typer.Option("--confidence", help="Add that column to the TSV. The other formats always have it.")
     ] = False,
-    threshold: Annotated[float, typer.Option(help="The score above which a frame counts.")] = 0.5,
+    threshold: Annotated[
+        float | None, typer.Option(help="The score above which a frame counts. Default: as tuned, else 0.5.")
+    ] = None,
     scores: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write post-processed frame scores.")] = None,
     pictures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also draw each recording with its scores.")

@@ -1,4 +1,4 @@
-"""`dcase-lgc train`."""
+"""`dcase-lgc train` and `tune`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -44,6 +44,24 @@ def train(
                 devices=devices,
             )
         )
+
+
+def tune(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run, or a result folder of evaluate.")],
+    data: Data = None,
+    baseline: Baseline = None,
+) -> None:
+    """Fit post-processing and thresholds on the validation split.
+
+    They are stored in RUN, where evaluate, predict and submit find them.
+    """
+    from dcase_lgc.reports.summary import rules_table
+
+    with stopping_cleanly("Repeat the same command to finish."):
+        results = dcase_lgc.tune(run, data=data, baseline=baseline)
+    for result in results:
+        rules_table(result.folder).print()
+    show_results(results)
 
 
 def show_results(results: list["Result"]) -> None:

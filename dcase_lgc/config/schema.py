@@ -60,6 +60,7 @@ class Training(Section):
     obj_metric_synth_type: Literal["intersection", "event"] | None = "intersection"
     select_by: Role = "student"
     report: Role = "student"
+    refit_norms: NonNegativeInt = 0
     test: bool = True
     tuned: bool = True
     init_from: Path | None = None
@@ -171,9 +172,35 @@ class Network(Section):
         return self
 
 
+class Boxes(Section):
+    seconds: Annotated[float, Field(gt=0, le=60)] = 0.48
+    """L, the length of the filter that finds the edges."""
+    difference: Fraction = 0.2
+    ratio: Annotated[float, Field(ge=1)] = 1
+    """Neighbours join where both peaks exceed the dip between them by less than `difference`, or by less than this."""
+
+
+class Rule(Section):
+    """One class's post-processing: a median, then boxes if any, and the threshold of its decisions."""
+
+    median: Size = 1
+    boxes: Boxes | None = None
+    threshold: Fraction = 0.5
+
+
 class PostProcess(Section):
-    filter: Literal["median", "classwise_median", "none"] = "median"
+    filter: Literal["median", "classwise_median", "boxes", "tuned", "none"] = "median"
     event_share: Annotated[float, Field(gt=0, le=2)] = 1 / 3
+    boxes: Boxes = Boxes()
+    tuned: dict[str, Rule] = {}
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.filter == "tuned" and bool(self.tuned)
+
+    @property
+    def awaits_tuning(self) -> bool:
+        return self.filter == "tuned" and not self.tuned
 
 
 class Config(Section):

@@ -132,9 +132,14 @@ class F1Counts:
 
     def value(self, weights: Floats | None = None) -> float:
         """The macro F1 with each clip counted `weights` times."""
+        values = self.by_class(weights)
+        return float(values.mean()) if len(values) else 0.0
+
+    def by_class(self, weights: Floats | None = None) -> Floats:
+        """For the classes that have a true event."""
         weights = np.ones(len(self.counter.clips)) if weights is None else weights
         hits, false, true = (weights @ counts for counts in (self.hits, self.false, self.counter.true_counts))
-        return float(np.mean(2 * hits[true > 0] / (hits + false + true)[true > 0])) if true.any() else 0.0
+        return 2 * hits[true > 0] / (hits + false + true)[true > 0]
 
 
 @dataclass(frozen=True)
@@ -145,14 +150,14 @@ class PsdsCounts:
     false: sparse.csr_array
     crossed: sparse.coo_array
 
-    def curve(self, weights: Floats | None = None) -> tuple[Floats, Floats]:
-        """The PSD-ROC: effective false positives an hour, and the effective true positive ratio from there on."""
+    def class_curves(self, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """Effective false positives an hour, and from there on the true positive ratio of each class that occurs."""
         counter, classes = self.counter, len(self.counter.classes)
         weights = np.ones(len(counter.clips)) if weights is None else weights
         true = weights @ counter.true_counts
         present = true > 0
         if not present.any():
-            return np.zeros(1), np.zeros(1)
+            return np.zeros(1), np.zeros((1, 1))
         ratios = (weights @ self.hits).reshape(-1, classes)[:, present] / true[present]
         rates = (weights @ self.false) * 3600 / (weights @ counter.seconds)
         if self.scenario.alpha_ct and present.sum() > 1:
@@ -169,9 +174,19 @@ class PsdsCounts:
         axis = np.unique(np.append(rates[within], 0))
         best = np.zeros((len(axis), ratios.shape[1]))
         np.maximum.at(best, (np.searchsorted(axis, rates[within]), np.nonzero(within)[1]), ratios[within])
-        best = np.maximum.accumulate(best)
-        return axis, np.maximum(best.mean(1) - self.scenario.alpha_st * best.std(1), 0)
+        return axis, np.maximum.accumulate(best)
+
+    def curve(self, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """The PSD-ROC."""
+        axis, ratios = self.class_curves(weights)
+        return axis, np.maximum(ratios.mean(1) - self.scenario.alpha_st * ratios.std(1), 0)
 
     def value(self, weights: Floats | None = None) -> float:
-        axis, ratios = self.curve(weights)
-        return float(ratios @ np.diff(axis, append=MOST_FALSE_POSITIVES_PER_HOUR) / MOST_FALSE_POSITIVES_PER_HOUR)
+        return float(_area(*self.curve(weights)))
+
+    def by_class(self) -> Floats:
+        return _area(*self.class_curves())
+
+
+def _area(axis: Floats, ratios: Floats) -> Floats:
+    return np.diff(axis, append=MOST_FALSE_POSITIVES_PER_HOUR) @ ratios / MOST_FALSE_POSITIVES_PER_HOUR

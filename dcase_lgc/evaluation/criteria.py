@@ -24,6 +24,7 @@ METRIC_TITLES = {
     "psds1_exact": "PSDS1 exact",
     "psds2_exact": "PSDS2 exact",
     "event_f1": "Event F1",
+    "event_f1_tuned": "Event F1, tuned",
     "intersection_f1": "Intersection F1",
     "segment_f1": "Segment F1",
 }

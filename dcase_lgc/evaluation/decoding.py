@@ -1,6 +1,6 @@
 """From frame scores to events, at all thresholds at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,13 @@ def decode(scores: Scores, thresholds: Sequence[float]) -> list[pd.DataFrame]:
     })  # fmt: skip
     bounds = np.searchsorted(levels, np.arange(len(ascending) + 1))
     return [events[bounds[i] : bounds[i + 1]].reset_index(drop=True) for i in np.searchsorted(ascending, thresholds)]
+
+
+def decide(scores: Scores, thresholds: Mapping[str, float]) -> pd.DataFrame:
+    """The events at each class's own threshold."""
+    bars = np.array([thresholds[name] for name in scores.classes])
+    above = scores.with_values((values > bars).astype(np.float32) for _, values in scores.clips.values())
+    return decode(above, [0.5])[0]
 
 
 def _crossings(low: NDArray[np.int16], high: NDArray[np.int16]) -> tuple[NDArray[np.int64], NDArray[np.int16]]:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import Annotations, format_events, read_events
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
-from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode, psds_thresholds
+from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decide, decode, psds_thresholds
+from dcase_lgc.evaluation.postprocess import Rules, postprocess, thresholds_of
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import ClipScores, Scores
 from dcase_lgc.files import write_text
@@ -27,12 +29,20 @@ class Outputs:
     decisions: pd.DataFrame | None = None
     """Events at the one threshold of the F1 scores."""
     scores: Scores | None = None
+    tuned_decisions: pd.DataFrame | None = None
+    """Events at each class's own threshold."""
 
     @classmethod
     def from_scores(cls, scores: Scores, threshold_count: int = 50) -> "Outputs":
         thresholds = psds_thresholds(threshold_count)
         decisions, *points = decode(scores, [DECISION_THRESHOLD, *thresholds])
         return cls(dict(zip(thresholds, points, strict=True)), decisions, scores)
+
+    @classmethod
+    def from_raw(cls, raw: Scores, rules: Rules, config: Config) -> "Outputs":
+        scores = postprocess(raw, rules)
+        tuned = decide(scores, thresholds_of(rules)) if config.postprocess.is_tuned else None
+        return replace(cls.from_scores(scores, config.training.n_test_thresholds), tuned_decisions=tuned)
 
     def within(self, reference: Reference, eventless_clips: str) -> "Outputs":
         """Only what the reference can judge. By the official rule, `drop`, clips without events yield nothing."""
@@ -43,7 +53,10 @@ class Outputs:
             return events[events["clip"].isin(heard) & events["event_label"].isin(reference.classes)]
 
         points = {threshold: judged(events) for threshold, events in self.operating_points.items()}
-        outputs = Outputs(points, None if self.decisions is None else judged(self.decisions))
+        decisions, tuned = (
+            None if found is None else judged(found) for found in (self.decisions, self.tuned_decisions)
+        )
+        outputs = Outputs(points, decisions, None, tuned)
         if self.scores is None:
             return outputs
         clips = self.scores.only(reference.durations).clips
@@ -66,6 +79,8 @@ def measure(outputs: Outputs, reference: Reference, eventless_clips: str = "keep
     if outputs.decisions is not None:
         figures["event_f1"], figures["segment_f1"] = scorers.event_and_segment_f1(outputs.decisions, reference)
         figures["intersection_f1"] = scorers.intersection_f1(outputs.decisions, reference)
+    if outputs.tuned_decisions is not None:
+        figures["event_f1_tuned"], _ = scorers.event_and_segment_f1(outputs.tuned_decisions, reference)
     names = [name for name in METRIC_TITLES if name in figures]
     per_class = {label: {name: figures[name].per_class[label] for name in names} for label in reference.classes}
     return {name: figures[name].overall for name in names} | {"per_class": per_class}

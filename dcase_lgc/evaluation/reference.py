@@ -39,6 +39,10 @@ class Reference:
     def of(cls, split: Split) -> "Reference":
         return cls(split.labels, split.durations, split.missing)
 
+    @staticmethod
+    def read(folder: Path) -> "Reference":
+        return read_reference(folder / "reference.tsv", folder / "durations.tsv")
+
     @cached_property
     def classes(self) -> list[str]:
         return sorted(set(self.events["event_label"]))

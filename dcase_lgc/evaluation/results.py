@@ -12,13 +12,14 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
 from dcase_lgc.errors import UserError, some
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
-from dcase_lgc.evaluation.reference import Reference, read_reference
+from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import read_scores
 from dcase_lgc.files import read_text, write_json, write_text
 
 FORMAT = 1
 CONFIG, METRICS, ENERGY, BEST, LAST = "config.yaml", "metrics.json", "energy.json", "best.ckpt", "last.ckpt"
 MEMBERS, DETECTIONS, DECISIONS = "members", "detections", "decisions.tsv"
+VALIDATION, TUNED, UNTUNED_METRICS = "validation", "tuned.yaml", "metrics_untuned.json"
 DEMO_NOTICE = "DEMO on synthesised tones and noises: these figures say nothing about real audio."
 
 Metrics = dict[str, Any]
@@ -84,10 +85,13 @@ class Result:
     metrics: Metrics
 
     @classmethod
-    def open(cls, folder: Path) -> "Result":
-        path = folder / METRICS
+    def open(cls, folder: Path, name: str = METRICS) -> "Result":
+        path = folder / name
         if not path.is_file():
-            state = "is unfinished; repeat its train command" if (folder / CONFIG).exists() else "is not a run folder"
+            command = "tune" if (folder / UNTUNED_METRICS).exists() else "train"
+            state = (
+                f"is unfinished; repeat its {command} command" if (folder / CONFIG).exists() else "is not a run folder"
+            )
             raise UserError(f"{folder} {state if folder.exists() else 'does not exist'}.")
         try:
             metrics = json.loads(read_text(path, 128))
@@ -105,10 +109,15 @@ class Result:
         return results
 
     def config(self) -> Config:
-        return read_config(self.folder)
+        """As trained or evaluated, but saying so if it was tuned later. The fitted values are results, and left out."""
+        config = read_config(self.folder)
+        kind = "tuned" if (self.folder / TUNED).exists() else config.postprocess.filter
+        return config.model_copy(
+            update={"postprocess": config.postprocess.model_copy(update={"filter": kind, "tuned": {}})}
+        )
 
     def reference(self) -> Reference:
-        return read_reference(self.folder / "reference.tsv", self.folder / "durations.tsv")
+        return Reference.read(self.folder)
 
     def outputs(self) -> Outputs:
         if (scores := scores_folder(self.folder, self.metrics["model"], raw=False)).is_dir():

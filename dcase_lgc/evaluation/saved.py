@@ -11,7 +11,7 @@ from dcase_lgc.data.splits import describe_merging
 from dcase_lgc.errors import Problems, UserError, some, suggest
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
-from dcase_lgc.evaluation.postprocess import describe_windows, median_windows, smooth
+from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference, read_reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.evaluation.scores import Scores, read_scores, write_scores
@@ -73,11 +73,11 @@ def load_scores(folder: Path, table: Path, durations: Path | None, config: Confi
             f"{folder}: the scores of {some(late)} run far past the clip's end. Give seconds, not milliseconds."
         )
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
-    raw, count = raw.only(reference.durations), config.training.n_test_thresholds
+    raw = raw.only(reference.durations)
     if not filtered:
-        return Saved(Outputs.from_scores(raw, count), reference, notes)
-    windows = median_windows(config, raw, training_event_seconds(config))
-    return Saved(Outputs.from_scores(smooth(raw, windows), count), reference, notes, describe_windows(windows), raw)
+        return Saved(Outputs.from_scores(raw, config.training.n_test_thresholds), reference, notes)
+    rules = choose_rules(config, raw, training_event_seconds(config))
+    return Saved(Outputs.from_raw(raw, rules, config), reference, notes, describe_rules(rules, config), raw)
 
 
 def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:

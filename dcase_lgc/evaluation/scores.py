@@ -1,6 +1,6 @@
 """Frame scores, and their files in sed_scores_eval's format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -25,8 +25,17 @@ class Scores:
     classes: list[str]
     clips: dict[str, ClipScores]
 
+    @property
+    def frame_seconds(self) -> float:
+        return float(max(times[1] - times[0] for times, _ in self.clips.values()))
+
     def only(self, clips: Collection[str]) -> "Scores":
         return Scores(self.classes, {clip: self.clips[clip] for clip in clips})
+
+    def with_values(self, values: Iterable[NDArray[np.floating]]) -> "Scores":
+        """The same clips and frames, with new values for each clip in turn."""
+        clips = zip(self.clips.items(), values, strict=True)
+        return Scores(self.classes, {clip: ClipScores(old.times, new) for (clip, old), new in clips})
 
     def with_classes(self, classes: Sequence[str]) -> "Scores":
         if list(classes) == self.classes:

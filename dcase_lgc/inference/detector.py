@@ -38,9 +38,12 @@ class Detector:
     frontend: FrontEnd
     network: nn.Module
 
+    def inputs(self, mel: Tensor) -> Tensor:
+        return self.frontend(mel.to(self.frontend.window.device))
+
     def run(self, mel: Tensor) -> Output:
         with evaluating(self.network):
-            return run_network(self.network, self.frontend(mel.to(self.frontend.window.device)))
+            return run_network(self.network, self.inputs(mel))
 
     def scores(self, heard: Mapping[str, Heard]) -> Scores:
         return Scores(self.config.classes, {clip: heard[clip].frames for clip in sorted(heard)})

@@ -13,8 +13,8 @@ from dcase_lgc.data.annotations import EVENT_HEADER
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError
-from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, confidences, decode
-from dcase_lgc.evaluation.postprocess import smooth
+from dcase_lgc.evaluation.decoding import confidences, decide
+from dcase_lgc.evaluation.postprocess import postprocess, thresholds_of
 from dcase_lgc.evaluation.scores import Scores, write_scores
 from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import open_host
@@ -74,9 +74,9 @@ class Predictor:
     ) -> None:
         self.system = System(models, open_host(baseline), conf_layers(confs) + setting_layers(settings))
 
-    def predict(self, *audio: PathLike, threshold: float = DECISION_THRESHOLD) -> Prediction:
-        """Detect events in files, and in all the audio at or below folders."""
-        if not 0 <= threshold <= 1:
+    def predict(self, *audio: PathLike, threshold: float | None = None) -> Prediction:
+        """Detect events in files, and in all the audio at or below folders. By default, at 0.5 or as tuned."""
+        if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"--threshold {threshold}: scores lie between 0 and 1.")
         paths, unreadable = name_recordings(audio), Problems()
         ids = [clip_id(name) for name in paths]
@@ -86,8 +86,10 @@ class Predictor:
         if not files:
             unreadable.raise_any()
         raw = self.system.raw_scores(files)
-        scores = smooth(raw, self.system.windows(raw))
-        events = decode(scores, [threshold])[0].sort_values(["clip", "onset", "event_label"], ignore_index=True)
+        rules = self.system.rules(raw)
+        scores = postprocess(raw, rules)
+        thresholds = thresholds_of(rules) if threshold is None else dict.fromkeys(rules, threshold)
+        events = decide(scores, thresholds).sort_values(["clip", "onset", "event_label"], ignore_index=True)
         events["confidence"] = pd.Series(confidences(scores, events), dtype=float).round(4)
         events.insert(0, "filename", events.pop("clip").map(names))
         return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable)

@@ -4,24 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 from dcase_lgc.config.loading import Layer, describe_key, differences, merge, updated
 from dcase_lgc.config.schema import Config, Role
 from dcase_lgc.data.audio import AudioFile
+from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError, some
 from dcase_lgc.evaluation import results
-from dcase_lgc.evaluation.postprocess import median_windows
+from dcase_lgc.evaluation.postprocess import Rules, choose_rules
 from dcase_lgc.evaluation.saved import training_event_seconds
 from dcase_lgc.evaluation.scores import Scores, average
 from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import Host
-from dcase_lgc.inference.checkpoint import Checkpoint, probe
-from dcase_lgc.inference.detector import Detector, best_device
+from dcase_lgc.hosts.clips import Clips
+from dcase_lgc.inference.checkpoint import Checkpoint, probe, weights_of
+from dcase_lgc.inference.detector import Detector, batched, best_device
 from dcase_lgc.inference.energy import Energy
 from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import probe_input
+from dcase_lgc.models.passes import probe_input, refit_norms
 from dcase_lgc.models.tuning import keep_freed_memory, tune
 
 _FIXED_BY_TRAINING = ("net.", "feats.", "scaler.", "classes", "data.fs", "data.audio_max_len", "data.net_subsample")
@@ -51,6 +55,21 @@ class Member:
                 )
             )
         return cls(path, checkpoint, updated(config, {"net.nclass": len(config.classes)}))
+
+    def with_refitted_norms(self, split: Split, host: Host, count: int) -> "Member":
+        """Batch-norm statistics from `count` of the split's clips, in place of those of the last training batch."""
+        clips, networks, probes = Clips(split, self.config, host), {}, {}
+        chosen = np.random.default_rng(0).permutation(len(clips))[:count].tolist()
+        for role in self.checkpoint.networks:
+            detector = self.detector(host, role)
+            batches = batched(chosen, self.config.training.batch_size_val)
+            refit_norms(detector.network, (detector.inputs(clips.take(batch)[0].transpose(1, 2)) for batch in batches))
+            networks[role], probes[role] = weights_of(detector.network), probe(detector.network.cpu(), self.config)
+        return replace(self, checkpoint=replace(self.checkpoint, networks=networks, probes=probes))
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Member":
+        config = updated(self.config, settings)
+        return Member(self.path, replace(self.checkpoint, config=config.as_dict()), config)
 
     def detector(self, host: Host, role: Role | None = None) -> Detector:
         config, role = self.config, role or self.config.training.report
@@ -138,8 +157,8 @@ class System:
     def raw_scores(self, files: Mapping[str, AudioFile]) -> Scores:
         return average([detector.scores(detector.hear_files(files)) for detector in self.detectors])
 
-    def windows(self, scores: Scores) -> dict[str, int]:
-        return median_windows(self.config, scores, self.event_seconds)
+    def rules(self, scores: Scores) -> Rules:
+        return choose_rules(self.config, scores, self.event_seconds)
 
     def write_members(self, folder: Path) -> None:
         """Copies that carry this system's settings, so that `folder` alone can predict."""

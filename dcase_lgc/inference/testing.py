@@ -9,11 +9,11 @@ from dcase_lgc.config.loading import Settings, conf_layers, root_layer, setting_
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.data.corpus import load_corpus
-from dcase_lgc.data.splits import Split
+from dcase_lgc.data.splits import Split, is_present
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.outputs import Outputs, measure
-from dcase_lgc.evaluation.postprocess import describe_windows, median_windows, smooth
+from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.evaluation.saved import unscored_classes
@@ -30,51 +30,59 @@ def hear_split(detectors: Sequence[Detector], split: Split, host: Host) -> Score
     return average([d.scores(d.hear_clips(Clips(split, d.config, host))) for d in detectors])
 
 
+def save_test_scores(raw: Mapping[str, Scores], reference: Reference, folder: Path) -> None:
+    """Done before anything is scored, so that a scorer's failure loses nothing."""
+    remove(folder / "scores")
+    reference.write(folder)
+    for model, scores in raw.items():
+        write_scores(scores, results.scores_folder(folder, model, raw=True))
+
+
 def score_models(
-    raw: Mapping[str, Scores], split: Split, config: Config, event_seconds: Mapping[str, float], folder: Path | None
+    raw: Mapping[str, Scores],
+    reference: Reference,
+    config: Config,
+    event_seconds: Mapping[str, float],
+    folder: Path | None,
 ) -> Metrics:
-    """Post-process and score each model; the first is the reported one. Scores are saved before anything is scored."""
-    reported, reference = next(iter(raw)), Reference.of(split)
-    windows = median_windows(config, raw[reported], event_seconds)
-    smoothed = {model: smooth(scores, windows) for model, scores in raw.items()}
-    if folder:
-        remove(folder / "scores")
-        reference.write(folder)
-        for model in raw:
-            write_scores(raw[model], results.scores_folder(folder, model, raw=True))
-            write_scores(smoothed[model], results.scores_folder(folder, model, raw=False))
-    outputs = {model: Outputs.from_scores(s, config.training.n_test_thresholds) for model, s in smoothed.items()}
+    """Post-process and score each model; the first is the reported one."""
+    reported = next(iter(raw))
+    rules = choose_rules(config, raw[reported], event_seconds)
+    outputs = {model: Outputs.from_raw(scores, rules, config) for model, scores in raw.items()}
+    for model, found in outputs.items():
+        if folder and found.scores:
+            write_scores(found.scores, results.scores_folder(folder, model, raw=False))
     models = {model: measure(outputs[model], reference, config.data.eventless_clips) for model in raw}
     return (
         models[reported]
-        | {"model": reported, "postprocess": describe_windows(windows)}
+        | {"model": reported, "postprocess": describe_rules(rules, config)}
         | results.describe_scoring(reference, outputs[reported], config)
         | {"notes": unscored_classes(config.classes, reference), "models": models}
     )
 
 
-def load_system_and_test_split(
+def load_system_and_split(
     models: Sequence[PathLike],
+    name: str,
     data: PathLike | None,
     baseline: PathLike | None,
-    confs: Sequence[PathLike],
-    settings: Settings,
+    confs: Sequence[PathLike] = (),
+    settings: Settings = (),
 ) -> tuple[System, Split]:
-    """The test split is that of `data`, else the one that the confs or the checkpoint name, else `$DESED_ROOT`'s."""
+    """The split is that of `data`, else the one that the confs or the checkpoint name, else `$DESED_ROOT`'s."""
     layers = conf_layers(confs) + ([root_layer(data)] if data else []) + setting_layers(settings)
     system = System(models, open_host(baseline), layers)
-    if system.config.data.test_tsv is None:
+    if (table := getattr(system.config.data, f"{name}_tsv")) is None:
         if not (root := os.environ.get("DESED_ROOT")):
-            raise UserError("No test data is named. Give --data ROOT.")
-        return load_system_and_test_split(models, root, baseline, confs, settings)
-    corpus = load_corpus(system.config, ["test"])
-    for note in corpus.notes:
+            raise UserError(f"No {name} data is named. Give --data ROOT.")
+        return load_system_and_split(models, name, root, baseline, confs, settings)
+    # Beside the test split, so that any clip that the two share is left out.
+    corpus = load_corpus(system.config, dict.fromkeys([name, *["test"] * is_present(system.config.data, "test")]))
+    for note in corpus.splits[name].notes:
         say(note)
-    if not corpus.splits["test"].files:
-        raise UserError(
-            f"test: none of the clips in {system.config.data.test_tsv} is in {corpus.splits['test'].folder}."
-        )
-    return system, corpus.splits["test"]
+    if not corpus.splits[name].files:
+        raise UserError(f"{name}: none of the clips in {table} is in {corpus.splits[name].folder}.")
+    return system, corpus.splits[name]
 
 
 def evaluate(
@@ -88,16 +96,18 @@ def evaluate(
     """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder."""
     if out:
         require_unused(Path(out))
-    system, split = load_system_and_test_split(models, data, baseline, confs, settings)
+    system, split = load_system_and_split(models, "test", data, baseline, confs, settings)
     with EnergyMeter() as meter:
         raw = {system.name: hear_split(system.detectors, split, system.host)}
         energy = {"train": asdict(system.training_energy), "test": asdict(meter.read())}
     about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
     about |= {"train_seconds": system.training_seconds, "energy": energy}
+    reference = Reference.of(split)
     if not out:
-        return score_models(raw, split, system.config, system.event_seconds, None) | about
+        return score_models(raw, reference, system.config, system.event_seconds, None) | about
     with replacing(Path(out).absolute()) as folder:
-        metrics = score_models(raw, split, system.config, system.event_seconds, folder) | about
+        save_test_scores(raw, reference, folder)
+        metrics = score_models(raw, reference, system.config, system.event_seconds, folder) | about
         system.write_members(folder)
         results.write_config(folder, system.config)
         results.write_metrics(folder, metrics)

@@ -1,6 +1,6 @@
 """Running a network, and reading its frame features without editing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -53,6 +53,19 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             yield
     finally:
         network.train(was_training)
+
+
+def refit_norms(network: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Make each batch norm's statistics the mean over `batches`, with dropout off as it is at test."""
+    momenta = {norm: norm.momentum for norm in network.modules() if isinstance(norm, _BatchNorm)}
+    with evaluating(network):
+        for norm in momenta:
+            norm.reset_running_stats()
+            norm.train().momentum = None
+        for inputs in batches:
+            network(inputs)
+    for norm, momentum in momenta.items():
+        norm.momentum = momentum
 
 
 def probe_input(config: Config, clips: int = 1) -> Tensor:

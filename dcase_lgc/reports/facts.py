@@ -45,12 +45,13 @@ def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
     energy: dict[str, Any] = {}
     for stage, key in {"train": "training", "test": "development_test"}.items():
         energy |= {key: first["energy"][stage]["kwh"], f"{key}_kind": first["energy"][stage]["kind"]}
+    f_score = "event_f1_tuned" if all("event_f1_tuned" in seed.metrics for seed in seeds) else "event_f1"
     overall = {
-        "F-score": round(100 * mean("event_f1"), 2),
+        "F-score": round(100 * mean(f_score), 2),
         "PSDS1": round(mean("psds1"), 4),
         "PSDS2": round(mean("psds2"), 4),
     }
-    by_class = {label: {"F-score": round(100 * mean("event_f1", label), 2)} for label in first["per_class"]}
+    by_class = {label: {"F-score": round(100 * mean(f_score, label), 2)} for label in first["per_class"]}
     return {
         "submission": {"label": None},
         "system": {

@@ -15,14 +15,14 @@ from torch import Tensor
 from dcase_lgc.data.audio import clip_id
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError, suggest
-from dcase_lgc.evaluation.postprocess import smooth
+from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.files import PathLike, write_json
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.prototypes import PrototypeContrast
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import batched
 from dcase_lgc.inference.system import System
-from dcase_lgc.inference.testing import load_system_and_test_split
+from dcase_lgc.inference.testing import load_system_and_split
 from dcase_lgc.reports.entrants import short_names
 from dcase_lgc.reports.figures import colour, drawing, write_png
 from dcase_lgc.reports.timeline import draw_timeline
@@ -123,7 +123,7 @@ def inspect(
 ) -> dict[str, float]:
     """Draw `features.png` and a picture for each clip in `out`. Returns tr(S_b)/tr(S_w) for each feature space."""
     names, folder = short_names([Path(run) for run in runs]), Path(out)
-    loaded = [load_system_and_test_split([run], data, baseline, (), ()) for run in runs]
+    loaded = [load_system_and_split([run], "test", data, baseline) for run in runs]
     systems = {name + " (DEMO)" * system.demo: system for name, (system, _) in zip(names, loaded, strict=True)}
     split = loaded[0][1]
     if ensembles := [name for name, system in systems.items() if len(system.members) > 1]:
@@ -145,7 +145,7 @@ def inspect(
     write_json(folder / "scatter.json", ratios)
 
     raw = {name: system.raw_scores({clip: split.files[clip] for clip in chosen}) for name, system in systems.items()}
-    scores = {name: smooth(raw[name], system.windows(raw[name])) for name, system in systems.items()}
+    scores = {name: postprocess(raw[name], system.rules(raw[name])) for name, system in systems.items()}
     for clip in chosen:
         events = split.labels[split.labels["clip"] == clip]
         draw_timeline(folder / "clips" / f"{clip}.png", clip, split.files[clip], loaded[0][0].config, scores, events)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints, field_validator, model_validator
 
@@ -98,11 +98,12 @@ class Submission(_Open):
             raise ValueError(f"must have the form Lastname_Institute_task4_N, with N from 1 to {MOST_SYSTEMS}")
         return label
 
-    @model_validator(mode="after")
-    def _has_a_corresponding_author(self) -> Self:
-        if sum(author.corresponding for author in self.authors) != 1:
+    @field_validator("authors")
+    @classmethod
+    def _has_a_corresponding_author(cls, authors: list[Author]) -> list[Author]:
+        if sum(author.corresponding for author in authors) != 1:
             raise ValueError("exactly one author must have 'corresponding: true'")
-        return self
+        return authors
 
 
 class Description(_Open):

@@ -9,7 +9,6 @@ from pathlib import Path
 from dcase_lgc.config.documents import dump_yaml, read_yaml
 from dcase_lgc.config.loading import overlay
 from dcase_lgc.console import say
-from dcase_lgc.data.annotations import format_events
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.evaluation.outputs import Outputs, write_operating_points
 from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
@@ -103,6 +102,5 @@ def _write_outputs(folder: Path, predictors: Sequence[Predictor], audio: Path, f
 
 def _write_detections(folder: Path, prediction: Prediction) -> None:
     outputs = Outputs.from_scores(prediction.scores, package.THRESHOLD_COUNT)
-    assert outputs.decisions is not None
-    write_text(package.decisions_path(folder), format_events(outputs.decisions, prediction.filenames))
+    write_text(package.decisions_path(folder), prediction.as_tsv())
     write_operating_points(outputs, package.operating_points_folder(folder), prediction.filenames)

@@ -4,12 +4,14 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
-from dcase_lgc.config.loading import flatten
+from dcase_lgc.config.loading import flatten, load_config
 from dcase_lgc.errors import some
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.outputs import measure
-from dcase_lgc.evaluation.results import DEMO_NOTICE, Metrics
+from dcase_lgc.evaluation.postprocess import describe_rule
+from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics
 from dcase_lgc.reports.bootstrap import Difference
 from dcase_lgc.reports.entrants import Entrant, Repeat
 from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED
@@ -51,6 +53,12 @@ def result_table(metrics: Metrics) -> Table:
         *[DEMO_NOTICE] * metrics.get("demo", False),
     ]
     return Table("Measured", ["Model", *(METRIC_TITLES[name] for name in names)], rows, notes)
+
+
+def rules_table(folder: Path) -> Table:
+    rules = load_config(folder / TUNED).postprocess.tuned
+    rows = [[name, describe_rule(rule), f"{rule.threshold:.2f}"] for name, rule in rules.items()]
+    return Table(f"Tuned for {folder}", ["Class", "Post-processing", "Threshold"], rows)
 
 
 def title_of(entrant: Entrant) -> str:

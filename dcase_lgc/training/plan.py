@@ -14,7 +14,7 @@ from dcase_lgc.console import say
 from dcase_lgc.data.annotations import median_lengths
 from dcase_lgc.data.cache import digest
 from dcase_lgc.data.corpus import Corpus, gather_corpus
-from dcase_lgc.data.splits import is_present
+from dcase_lgc.data.splits import Split, is_present
 from dcase_lgc.errors import Problems, UserError, some
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.registry import build_hooks
@@ -40,7 +40,7 @@ def splits_in_use(config: Config) -> list[str]:
     validates = config.training.validation_interval and ("strong" in parts or is_present(config.data, "synth_val"))
     return (
         [name for names in parts.values() for name in names]
-        + ["synth_val"] * bool(validates)
+        + ["synth_val"] * bool(validates or config.postprocess.awaits_tuning)
         + ["test"] * config.training.test
     )
 
@@ -79,6 +79,13 @@ class Plan:
     def event_seconds(self) -> dict[str, float]:
         events = self._training_labels("strong")
         return median_lengths(pd.concat(events)) if events else {}
+
+    @property
+    def most_real_split(self) -> Split:
+        """The training split that is most like the test split."""
+        return next(
+            self.corpus.splits[name] for name in ("unlabeled", "weak", "strong", "synth") if name in self.corpus.splits
+        )
 
     @property
     def data_fingerprint(self) -> str:
@@ -134,9 +141,9 @@ def _how_to_go_without(config: Config, absent: list[str]) -> str:
         for part, share in zip(PARTS, config.training.batch_size, strict=True)
     ]
     settings = [f"'training.batch_size={shares}'"] * (tuple(shares) != config.training.batch_size)
-    settings += ["training.validation_interval=0"] * ("synth_val" in absent) + ["training.test=false"] * (
-        "test" in absent
-    )
+    if "synth_val" in absent:
+        settings += ["training.validation_interval=0", *["postprocess.filter=boxes"] * config.postprocess.awaits_tuning]
+    settings += ["training.test=false"] * ("test" in absent)
     if not any(shares[:2]):
         return "No labelled training split was found. --data must name the folder that holds audio/ and metadata/."
     return f"Correct the paths or, to go without {some(absent)}, add --set {' --set '.join(settings)}."

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -16,14 +15,10 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from dcase_lgc.console import say
-from dcase_lgc.errors import RunError
 from dcase_lgc.evaluation import results
-from dcase_lgc.files import write_json
 from dcase_lgc.inference.checkpoint import Checkpoint
-from dcase_lgc.inference.energy import EnergyMeter
-from dcase_lgc.inference.system import Member
-from dcase_lgc.inference.testing import hear_split, score_models
 from dcase_lgc.training.cluster import Cluster
+from dcase_lgc.training.finish import finish
 from dcase_lgc.training.folder import claimed, read_last
 from dcase_lgc.training.keeper import Keeper, restore
 from dcase_lgc.training.plan import Plan
@@ -39,7 +34,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
     with claimed(folder, plan.config) if writes else nullcontext():
         identity = {"host": plan.host.name, "data": plan.data_fingerprint, "number of devices": cluster.world.size}
         last = read_last(folder, identity)
-        if (folder / results.METRICS).exists():
+        if (folder / results.METRICS).exists() or (folder / results.UNTUNED_METRICS).exists():
             say(f"{folder} is already finished.")
             return
         if last is None or not last.training["progress"]["is_finished"]:
@@ -54,7 +49,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
             with keeper.resources:
                 fit(task, cluster, [keeper], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
         if writes:
-            _finish(plan, folder)
+            finish(plan, folder)
 
 
 def fit(
@@ -113,36 +108,3 @@ def _lightning_tamed() -> Iterator[None]:
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, handler)
-
-
-def _finish(plan: Plan, folder: Path) -> None:
-    last, best = Checkpoint.read(folder / results.LAST), Member.load(folder / results.BEST)
-    replace(best.checkpoint, cost=last.cost).write(best.path)
-    progress, energy = last.training["progress"], {"train": last.cost["energy"]}
-    metrics: results.Metrics = {"format": results.FORMAT, "model": plan.config.training.report}
-    if plan.config.training.test:
-        say(f"Testing the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
-        test, (reported, *others) = (
-            plan.corpus.splits["test"],
-            dict.fromkeys([plan.config.training.report, *last.networks]),
-        )
-        with EnergyMeter() as meter:
-            raw = {str(reported): hear_split([best.detector(plan.host, reported)], test, plan.host)}
-            energy["test"] = asdict(meter.read())
-        raw |= {role: hear_split([best.detector(plan.host, role)], test, plan.host) for role in others}
-        try:
-            metrics = score_models(raw, test, plan.config, plan.event_seconds, folder)
-        except Exception as error:
-            raise RunError(
-                f"Scoring failed: {error!r}. The checkpoints and scores in {folder} are kept, "
-                "and the same command goes straight to this stage."
-            ) from error
-    write_json(folder / results.ENERGY, energy)
-    about = {
-        "demo": last.demo,
-        "host": plan.host.name,
-        "seed": plan.config.training.seed,
-        "best_epoch": progress["best_epoch"],
-    }
-    cost = {"train_seconds": last.cost["seconds"], "energy": energy}
-    results.write_metrics(folder, metrics | about | cost | {"history": progress["history"]})

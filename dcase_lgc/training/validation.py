@@ -9,7 +9,7 @@ from torch import distributed
 from dcase_lgc.config.schema import Config
 from dcase_lgc.evaluation.counts import Counter
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode
-from dcase_lgc.evaluation.postprocess import median_windows, smooth
+from dcase_lgc.evaluation.postprocess import choose_rules, postprocess
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import Detector, Heard
@@ -54,8 +54,8 @@ class Validator:
         if not self.strong or not self.counter:
             return {}
         raw = detector.scores(_hear(detector, self.strong, range(len(self.strong)), world))
-        smoothed = smooth(raw, median_windows(self.config, raw, self.event_seconds))
-        decisions, *points = decode(smoothed, [DECISION_THRESHOLD, *self.config.training.val_thresholds])
+        scores = postprocess(raw, choose_rules(self.config, raw, self.event_seconds))
+        decisions, *points = decode(scores, [DECISION_THRESHOLD, *self.config.training.val_thresholds])
         return {
             "intersection_f1": float(np.mean([self.counter.intersection_f1(events).value() for events in points])),
             "event_f1": self.counter.event_f1(decisions).value(),
