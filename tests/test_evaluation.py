@@ -251,3 +251,8 @@ def test_scoring_saved_scores_imports_neither_lightning_nor_torch(tmp_path):
     )
     assert "PSDS1" in done.stdout
     assert " torch" not in done.stderr and "lightning" not in done.stderr
+
+
+def test_a_column_of_remarks_is_no_class(tmp_path):
+    (tmp_path / "a.tsv").write_text("onset\toffset\tDog\tRemarks\n0\t1\t0.5\t\n1\t2\t0.25\tchecked\n")
+    assert read_scores(tmp_path).classes == ["Dog"]

@@ -132,3 +132,12 @@ def test_the_real_tables_load_whole(shared):
     assert (len(validation.clips), len(validation.labels), len(weak.clips)) == (1168, rows - 15, 1578)
     assert len(collect_classes([validation, weak])) == 10
     assert len(read_durations(folder / "validation_durations.tsv")) == 1168
+
+
+@pytest.mark.parametrize("other", ["Dog.", "\uff24og", "DOG"])
+def test_a_label_that_only_looks_like_another_is_refused(tmp_path, other):
+    (tmp_path / "a.tsv").write_text(f"```\nfilename\tevent_labels\na\tDog\nb\t{other}\n```\n", encoding="utf-8")
+    table = read_tags(tmp_path / "a.tsv")
+    assert table.clips == ["a", "b"]
+    with pytest.raises(UserError, match=r"line 4: .* is spelt 'Dog'"):
+        collect_classes([table])

@@ -4,6 +4,7 @@ An event table is a data frame with the columns of `EVENT_COLUMNS`, times in sec
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ def _clips(table: Table) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def spelling_key(label: str) -> str:
-    return re.sub(r"[\s_-]+", "", label.casefold())
+    return re.sub(r"[\s_-]+|[.,;:]+$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def collect_classes(tables: Iterable[Annotations], known: Iterable[str] = ()) -> list[str]:

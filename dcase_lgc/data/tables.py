@@ -45,6 +45,11 @@ class Table:
     def text(self, name: str) -> list[str]:
         return [cell.strip() for cell in self.columns[self.position(name)]]
 
+    def is_remarks(self, position: int) -> bool:
+        """Whether a column holds words and no number."""
+        filled = (cell for cell in self.columns[position] if cell.strip())
+        return _number(next(filled, "0")) is None and all(_number(cell) is None for cell in filled)
+
     def numbers(self, position: int) -> NDArray[np.float64]:
         """A column as numbers, with NaN for its empty cells."""
         cells = self.columns[position]
@@ -114,7 +119,7 @@ def _rows(text: str, delimiter: str, width: int) -> Iterator[tuple[int, list[str
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("# ")
+    return row[0].startswith(("# ", "```"))
 
 
 def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -114,6 +114,7 @@ def _read_clip(path: Path) -> tuple[list[str], ClipScores]:
     named = [
         (name, i) for i, name in enumerate(table.header) if i not in edges and name and not name.startswith("Unnamed: ")
     ]
+    named = [(name, position) for name, position in named if not table.is_remarks(position)]
     columns = dict(sorted(named))
     if not table.lines or not 0 < len(columns) == len(named) <= MOST_CLASSES:
         raise UserError(f"{path}: needs a row for each frame, and one column for each of 1 to {MOST_CLASSES} classes.")
