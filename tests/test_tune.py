@@ -36,7 +36,7 @@ def scores_of(*clips, classes="A"):
 
 
 def boxes_of(*clips, **settings):
-    found = postprocess(scores_of(*clips), {"A": Rule(boxes=Boxes(**{"seconds": 0.2} | settings))})
+    found = postprocess(scores_of(*clips), {"A": Rule(boxes=Boxes(**{"seconds": 0.2, "ratio": 1} | settings))})
     return [values[:, 0] for _, values in found.clips.values()]
 
 
@@ -195,3 +195,13 @@ def test_refitting_changes_only_the_best_checkpoints_statistics(data, baseline, 
         changed = {name.rpartition(".")[2] for name in weights if not weights[name].equal(before[name])}
         assert changed == {"running_mean", "running_var", "num_batches_tracked"}
     assert dcase_lgc.evaluate(refitted.folder)["psds2_exact"] == refitted.metrics["psds2_exact"]
+
+
+def test_the_clip_mask_holds_each_frame_to_its_clips_score():
+    plain, masked = (
+        dcase_lgc.Predictor(DEMO_CHECKPOINT, settings={"postprocess.clip_mask": on}) for on in (False, True)
+    )
+    before, after = (each.predict(STORED / "clip.flac") for each in (plain, masked))
+    frames, tags = plain.system.detectors[0].hear_files(before.files)["clip"]
+    assert (frames.values > tags).any()
+    assert np.array_equal(after.raw_scores.clips["clip"].values, np.minimum(frames.values, tags))

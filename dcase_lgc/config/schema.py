@@ -175,8 +175,8 @@ class Network(Section):
 class Boxes(Section):
     seconds: Annotated[float, Field(gt=0, le=60)] = 0.48
     """L, the length of the filter that finds the edges."""
-    difference: Fraction = 0.2
-    ratio: Annotated[float, Field(ge=1)] = 1
+    difference: Fraction = 0
+    ratio: Annotated[float, Field(ge=1)] = 3
     """Neighbours join where both peaks exceed the dip between them by less than `difference`, or by less than this."""
 
 
@@ -191,6 +191,8 @@ class Rule(Section):
 class PostProcess(Section):
     filter: Literal["median", "classwise_median", "boxes", "tuned", "none"] = "median"
     event_share: Annotated[float, Field(gt=0, le=2)] = 1 / 3
+    clip_mask: bool = False
+    """Hold each frame's score to its clip's. This needs the model, so saved raw scores have it applied."""
     boxes: Boxes = Boxes()
     tuned: dict[str, Rule] = {}
 

@@ -14,16 +14,16 @@ from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
 
-BOX_SECONDS = (0.32, 0.48, 0.64)
-JOINS = ({"difference": 0.15}, {"difference": 0.3}, {"difference": 0, "ratio": 1.5}, {"difference": 0, "ratio": 3})
-MEDIAN_SECONDS = (0.2, 0.45, 1)
+BOX_SECONDS = (0.32, 0.64)
+JOINS = ((0.15, 1), (0.3, 1), (0, 1.5), (0, 3), (0, 6))  # difference, ratio
+MEDIAN_SECONDS = (0.2, 0.45, 0.8, 1.2, 1.8, 2.6)
 THRESHOLDS = np.arange(1, 20) / 20
 # A class is judged as if it had this many more events, which behaved like the average class's.
-BORROWED_EVENTS = 30
+BORROWED_EVENTS = 10
 
 
 def candidates(frame_seconds: float) -> list[Rule]:
-    boxes = [Rule(boxes=Boxes(seconds=seconds, **join)) for seconds in BOX_SECONDS for join in JOINS]
+    boxes = [Rule(boxes=Boxes(seconds=s, difference=d, ratio=r)) for s in BOX_SECONDS for d, r in JOINS]
     return boxes + [Rule(median=int(seconds / frame_seconds) | 1) for seconds in MEDIAN_SECONDS]
 
 

@@ -73,6 +73,7 @@ def load_scores(folder: Path, table: Path, durations: Path | None, config: Confi
             f"{folder}: the scores of {some(late)} run far past the clip's end. Give seconds, not milliseconds."
         )
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
+    notes += ["postprocess.clip_mask needs a model, and is not applied here."] * config.postprocess.clip_mask
     raw = raw.only(reference.durations)
     if not filtered:
         return Saved(Outputs.from_scores(raw, config.training.n_test_thresholds), reference, notes)

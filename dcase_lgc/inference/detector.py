@@ -83,7 +83,8 @@ class Detector:
 
     def _numpy_scores(self, mel: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         output = self.run(mel)
-        return output.frames.transpose(1, 2).cpu().numpy(), output.clips.cpu().numpy()
+        frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
+        return frames.transpose(1, 2).cpu().numpy(), output.clips.cpu().numpy()
 
     def _heard(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> Heard:
         return Heard(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)
