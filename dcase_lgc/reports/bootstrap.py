@@ -65,8 +65,12 @@ def resample(seeds: Sequence[Counts], rng: np.random.Generator) -> dict[str, Flo
 def differences_from_first(group: Sequence[Entrant], counts: Sequence[Sequence[Counts]]) -> list[Difference]:
     if len(group) < 2:
         return []
-    rng, (yardstick, *others), found = np.random.default_rng(1), group, []
-    base, *rest = (resample(seeds, rng) for seeds in counts)
+    (yardstick, *others), trainings, found = group, [entrant.trainings for entrant in group], []
+    # Two scorings of the same runs share their luck in training, so they also meet the same draws of seeds.
+    base, *rest = (
+        resample(seeds, np.random.default_rng([1, trainings.index(entrant.trainings)]))
+        for entrant, seeds in zip(group, counts, strict=True)
+    )
     for entrant, drawn in zip(others, rest, strict=True):
         for metric in (name for name in drawn if name in base):
             low, high = np.quantile(drawn[metric] - base[metric], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])

@@ -54,6 +54,11 @@ class Entrant:
     def first(self) -> Metrics:
         return self.repeats[0].metrics
 
+    @property
+    def trainings(self) -> object:
+        """Equal for two systems only if they score the same trained models, which their exact training times show."""
+        return tuple(filter(None, self.values("train_seconds"))) or self.name
+
     def values(self, metric: str) -> list[float]:
         return [repeat.metrics[metric] for repeat in self.repeats if metric in repeat.metrics]
 
