@@ -1,0 +1,15 @@
+# Our strongest recipe without outside data. docs/best.md has the evidence for each ingredient.
+hooks:
+  cutmix: {}
+  prototypes: {}
+  filteraug: {}
+  time_shift: {}
+training:
+  select_by: teacher
+  report: teacher
+  refit_norms: 240
+opt:
+  schedule: cosine
+postprocess:
+  filter: tuned
+  clip_mask: true
