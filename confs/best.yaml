@@ -7,9 +7,6 @@ hooks:
 training:
   select_by: teacher
   report: teacher
-  refit_norms: 240
-opt:
-  schedule: cosine
 postprocess:
   filter: tuned
   clip_mask: true
