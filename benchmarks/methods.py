@@ -12,7 +12,7 @@ from dcase_lgc.hooks import Step
 from dcase_lgc.models.passes import Output
 from dcase_lgc.training.task import Task
 
-NO_OTHER_STEP = ("baseline", "small", "no_median", "classwise_median")
+NO_OTHER_STEP = ("baseline", "small", "no_median", "classwise_median", "boxes")
 
 
 def prototype_seconds(task: Task) -> float:
