@@ -10,9 +10,12 @@ from support import DEMO_CHECKPOINT, cli
 
 import dcase_lgc
 from dcase_lgc import UserError
+from dcase_lgc.config.schema import Config
 from dcase_lgc.evaluation.scores import ClipScores, Scores, write_scores
 from dcase_lgc.reports import bootstrap
+from dcase_lgc.reports.entrants import Entrant
 from dcase_lgc.reports.inspection import scatter_ratio
+from dcase_lgc.reports.summary import ABSENT, conf_table
 from dcase_lgc.reports.table import Table
 
 
@@ -87,6 +90,18 @@ def test_unlike_results_never_share_a_table(result, other):
     assert not comparison.differences
     assert all("not comparable" in table.title and len(table.rows) == 1 for table in comparison.tables[:2])
     assert all(row[1].startswith("published") for row in comparison.tables[-1].rows)
+
+
+def test_a_hooks_options_are_listed_only_where_its_users_differ():
+    def entrant(name, **hooks):
+        return Entrant(name, [], Config(hooks=hooks))
+
+    entrants = [entrant(name, cutmix={"weight": weight, "longest": 0.5}) for name, weight in (("a", 1), ("b", 2))]
+    assert conf_table([*entrants, entrant("c", cutmix=None, tcl={})]).rows == [
+        ["hooks.cutmix", "on", "on", ABSENT],
+        ["hooks.cutmix.weight", "1", "2", ABSENT],
+        ["hooks.tcl", ABSENT, ABSENT, "on"],
+    ]
 
 
 def test_anothers_scores_stand_in_for_a_run(result, tmp_path):

@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from dcase_lgc.config.loading import flatten, load_config
+from dcase_lgc.config.schema import Config
 from dcase_lgc.errors import some
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.outputs import measure
@@ -131,15 +132,20 @@ def class_tables(group: Sequence[Entrant]) -> list[Table]:
 
 
 def conf_table(entrants: Sequence[Entrant]) -> Table:
-    confs = {entrant.name: flatten(entrant.config.as_dict()) for entrant in entrants if entrant.config}
-    keys = sorted({key for conf in confs.values() for key in conf} - {"training.seed"})
-    shown = {key: [_setting(conf.get(key)) for conf in confs.values()] for key in keys}
-    rows = [[key, *cells] for key, cells in shown.items() if len(set(cells)) > 1]
+    confs = {entrant.name: _settings(entrant.config) for entrant in entrants if entrant.config}
+    rows = []
+    for key in sorted({key for conf in confs.values() for key in conf} - {"training.seed"}):
+        cells = [conf.get(key, ABSENT) for conf in confs.values()]
+        # A hook's options count only among the systems that have it.
+        is_option = key.startswith("hooks.") and key.count(".") > 1
+        if len(set(cells) - {ABSENT} if is_option else set(cells)) > 1:
+            rows.append([key, *cells])
     return Table("Conf keys that differ", ["Key", *confs], rows)
 
 
-def _setting(value: object) -> str:
-    return ABSENT if value is None else "on" if value == {} else str(value)
+def _settings(config: Config) -> dict[str, str]:
+    hooks = {f"hooks.{name}": "on" for name, options in config.hooks.items() if options is not None}
+    return {key: str(value) for key, value in (flatten(config.as_dict()) | hooks).items() if value is not None}
 
 
 def published_table(entrants: Sequence[Entrant]) -> Table:
