@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -256,3 +257,24 @@ def test_scoring_saved_scores_imports_neither_lightning_nor_torch(tmp_path):
 def test_a_column_of_remarks_is_no_class(tmp_path):
     (tmp_path / "a.tsv").write_text("onset\toffset\tDog\tRemarks\n0\t1\t0.5\t\n1\t2\t0.25\tchecked\n")
     assert read_scores(tmp_path).classes == ["Dog"]
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_folding_cross_triggers_into_false_positives_leaves_exact_psds_as_it_is(classes):
+    scores, reference = made_up_system(30, classes)
+    rolled = {
+        clip: ClipScores(times, np.maximum(v, 0.7 * np.roll(v, 1, 1))) for clip, (times, v) in scores.clips.items()
+    }
+    tables = {
+        clip: pd.DataFrame(np.c_[times[:-1], times[1:], values], columns=["onset", "offset", *scores.classes])
+        for clip, (times, values) in rolled.items()
+    }
+    events = {clip: [] for clip in rolled}
+    for row in reference.events.sort_values("onset").itertuples():
+        events[row.clip].append((row.onset, row.offset, row.event_label))
+    rule = {"dtc_threshold": 0.1, "gtc_threshold": 0.1, "alpha_st": 1}
+    psds = partial(scorers.sed_scores_eval.intersection_based.psds, tables, events, reference.durations, **rule)
+    overall, per_class, *_ = psds(cttc_threshold=0.3, alpha_ct=0.5)
+    found = scorers.exact_psds(Scores(scores.classes, rolled), reference, SCENARIOS["psds2"])
+    assert found.overall == pytest.approx(overall, abs=1e-9) and overall < psds()[0] - 1e-4
+    assert found.per_class == pytest.approx(per_class, abs=1e-9)

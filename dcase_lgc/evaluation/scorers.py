@@ -4,7 +4,7 @@ Each function takes merged events of the reference's own classes, in its own cli
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ with warnings.catch_warnings(action="ignore"):  # they import pkg_resources, whi
     import psds_eval
     import sed_eval
     import sed_scores_eval
+    from sed_scores_eval.base_modules.statistics import intermediate_statistics_deltas
+    from sed_scores_eval.intersection_based.intermediate_statistics import statistics_fn
 
 
 class Figure(NamedTuple):
@@ -121,19 +123,46 @@ def exact_psds(scores: Scores, reference: Reference, scenario: Scenario) -> Figu
         clip: pd.DataFrame(np.column_stack([times[:-1], times[1:], values]), columns=columns)
         for clip, (times, values) in scores.with_classes(reference.classes).clips.items()
     }
-    alpha_ct = scenario.alpha_ct if len(reference.classes) > 1 else 0
+    events, crossed = _by_clip(reference.events, reference), scenario.alpha_ct and len(reference.classes) > 1
+    criteria = {"dtc_threshold": scenario.dtc, "gtc_threshold": scenario.gtc}
+    deltas = (
+        intermediate_statistics_deltas(tables, events, _with_cross_triggers(reference, scenario), **criteria)
+        if crossed
+        else None
+    )
     overall, per_class, *_ = sed_scores_eval.intersection_based.psds(
         tables,
-        _by_clip(reference.events, reference),
+        events,
         reference.durations,
-        dtc_threshold=scenario.dtc,
-        gtc_threshold=scenario.gtc,
-        cttc_threshold=scenario.cttc if alpha_ct else None,
-        alpha_ct=alpha_ct,
+        deltas=deltas,
         alpha_st=scenario.alpha_st,
         max_efpr=MOST_FALSE_POSITIVES_PER_HOUR,
+        **criteria,
     )
     return Figure(float(overall), {name: float(value) for name, value in per_class.items()})
+
+
+def _with_cross_triggers(reference: Reference, scenario: Scenario) -> Callable[..., dict[str, Any]]:
+    """The scorer's count of one class in one clip, with each cross-trigger added to the false positives at its cost.
+
+    Left to itself, it keeps an array for every clip and pair of classes: gigabytes at a hundred classes.
+    """
+    events = reference.events
+    class_seconds = (events["offset"] - events["onset"]).groupby(events["event_label"]).sum().clip(lower=1e-12)
+    share = scenario.alpha_ct / (len(reference.classes) - 1)
+    costs = (share * sum(reference.durations.values()) / class_seconds).to_dict()
+
+    def count(other_onset_times: dict[str, Any], other_offset_times: dict[str, Any], **given: Any) -> dict[str, Any]:
+        sounding = [name for name, onsets in other_onset_times.items() if len(onsets)]
+        found = statistics_fn(
+            other_onset_times={name: other_onset_times[name] for name in sounding},
+            other_offset_times={name: other_offset_times[name] for name in sounding},
+            cttc_threshold=scenario.cttc,
+            **given,
+        )
+        return {"tps": found["tps"], "fps": found["fps"] + sum(costs[name] * found["cts"][name] for name in sounding)}
+
+    return count
 
 
 def _by_clip(events: pd.DataFrame, reference: Reference) -> dict[str, list[tuple[float, float, str]]]:
