@@ -259,7 +259,7 @@ def test_a_column_of_remarks_is_no_class(tmp_path):
     assert read_scores(tmp_path).classes == ["Dog"]
 
 
-@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("classes", [3, 5])
 def test_folding_cross_triggers_into_false_positives_leaves_exact_psds_as_it_is(classes):
     scores, reference = made_up_system(30, classes)
     rolled = {
