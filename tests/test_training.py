@@ -75,7 +75,7 @@ def test_a_run_folder(run):
         "reference.tsv",
         "durations.tsv",
     }
-    assert {path.name for path in run.glob("[!.]*")} == expected | {"scores", "tensorboard"}
+    assert {path.name for path in run.glob("[!.]*")} == expected | {"scores", "validation", "tensorboard"}
     assert len(list(run.glob("scores/*/*/*.tsv"))) == 2 * 2 * 12 and any(run.glob("tensorboard/events.*"))
     metrics = Result.open(run).metrics
     assert metrics["psds1_exact"] == metrics["models"]["student"]["psds1_exact"] and metrics["model"] == "student"
