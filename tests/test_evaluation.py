@@ -2,8 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-import warnings
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,9 +17,8 @@ import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.config.schema import Rule
-from dcase_lgc.evaluation import scorers
 from dcase_lgc.evaluation.counts import Counter
-from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
+from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.decoding import decode
 from dcase_lgc.evaluation.outputs import Outputs, measure
 from dcase_lgc.evaluation.postprocess import choose_rules, postprocess
@@ -127,7 +124,7 @@ def test_an_ensemble_averages_by_class_name_and_by_time():
 def test_our_counts_equal_the_official_scorers_also_on_redrawn_clips(classes):
     scores, reference = made_up_system(30, classes)
     counter, outputs = Counter(reference), Outputs.from_scores(scores, 10)
-    counts = {name: counter.psds(list(outputs.operating_points.values()), rule) for name, rule in SCENARIOS.items()}
+    counts = counter.psds(list(outputs.operating_points.values()))
     counts |= {
         "event_f1": counter.event_f1(outputs.decisions),
         "intersection_f1": counter.intersection_f1(outputs.decisions),
@@ -145,19 +142,6 @@ def test_our_counts_equal_the_official_scorers_also_on_redrawn_clips(classes):
             {name: official[name] for name in counts}, abs=1e-9
         )
         assert min(official[name] for name in counts) > 0.05
-
-
-def test_our_shortcuts_leave_psds_evals_result_alone():
-    scores, reference = made_up_system(25, 3)
-    points, rule = list(Outputs.from_scores(scores, 8).operating_points.values()), SCENARIOS["psds2"]
-    metadata = pd.DataFrame(reference.durations.items(), columns=["filename", "duration"])
-    with warnings.catch_warnings(action="ignore"):
-        plain = scorers.psds_eval.PSDSEval(
-            *rule[:3], ground_truth=reference.events.rename(columns={"clip": "filename"}), metadata=metadata
-        )
-        for point in points:
-            plain.add_operating_point(point.rename(columns={"clip": "filename"}))
-        assert scorers.psds(points, reference, rule).overall == pytest.approx(plain.psds(0.5, 1, 100).value, abs=1e-12)
 
 
 @given(st.randoms(use_true_random=False))
@@ -257,24 +241,3 @@ def test_scoring_saved_scores_imports_neither_lightning_nor_torch(tmp_path):
 def test_a_column_of_remarks_is_no_class(tmp_path):
     (tmp_path / "a.tsv").write_text("onset\toffset\tDog\tRemarks\n0\t1\t0.5\t\n1\t2\t0.25\tchecked\n")
     assert read_scores(tmp_path).classes == ["Dog"]
-
-
-@pytest.mark.parametrize("classes", [3, 5])
-def test_folding_cross_triggers_into_false_positives_leaves_exact_psds_as_it_is(classes):
-    scores, reference = made_up_system(30, classes)
-    rolled = {
-        clip: ClipScores(times, np.maximum(v, 0.7 * np.roll(v, 1, 1))) for clip, (times, v) in scores.clips.items()
-    }
-    tables = {
-        clip: pd.DataFrame(np.c_[times[:-1], times[1:], values], columns=["onset", "offset", *scores.classes])
-        for clip, (times, values) in rolled.items()
-    }
-    events = {clip: [] for clip in rolled}
-    for row in reference.events.sort_values("onset").itertuples():
-        events[row.clip].append((row.onset, row.offset, row.event_label))
-    rule = {"dtc_threshold": 0.1, "gtc_threshold": 0.1, "alpha_st": 1}
-    psds = partial(scorers.sed_scores_eval.intersection_based.psds, tables, events, reference.durations, **rule)
-    overall, per_class, *_ = psds(cttc_threshold=0.3, alpha_ct=0.5)
-    found = scorers.exact_psds(Scores(scores.classes, rolled), reference, SCENARIOS["psds2"])
-    assert found.overall == pytest.approx(overall, abs=1e-9) and overall < psds()[0] - 1e-4
-    assert found.per_class == pytest.approx(per_class, abs=1e-9)

@@ -94,9 +94,9 @@ def test_each_class_decides_at_its_own_threshold():
 def test_the_merit_of_each_class_is_the_official_scorers():
     scores, reference = made_up_system(30, 3)
     points = decode(scores, psds_thresholds(5))
-    for scenario in SCENARIOS.values():
-        official = list(scorers.psds(points, reference, scenario).per_class.values())
-        assert Counter(reference).psds(points, scenario).by_class() == pytest.approx(official)
+    for name, official in scorers.psds(points, reference, SCENARIOS).items():
+        found = Counter(reference).psds(points)[name].by_class()
+        assert found == pytest.approx(list(official.per_class.values()))
 
 
 def test_fitting_finds_what_each_class_needs():

@@ -17,6 +17,7 @@ from dcase_lgc.evaluation.criteria import (
     COLLAR_SHARE_OF_LENGTH,
     INTERSECTION,
     MOST_FALSE_POSITIVES_PER_HOUR,
+    SCENARIOS,
     Scenario,
 )
 from dcase_lgc.evaluation.decoding import expand_ranges
@@ -35,6 +36,15 @@ class _Events(NamedTuple):
     @property
     def length(self) -> Floats:
         return self.offset - self.onset
+
+
+class _Overlaps(NamedTuple):
+    """One entry of the last three for each detection and true event that share time."""
+
+    found: _Events
+    found_index: Indices
+    true_index: Indices
+    seconds: Floats
 
 
 class Counter:
@@ -69,21 +79,24 @@ class Counter:
             np.searchsorted(self.true.clip, found.clip), np.searchsorted(self.true.clip, found.clip, "right")
         )
 
-    def by_intersection(self, events: pd.DataFrame, scenario: Scenario) -> tuple[sparse.csr_array, ...]:
-        """True positives and false positives by class, and cross-triggers by pair of classes."""
-        found, true, classes = self._arrays(events), self.true, len(self.classes)
+    def _overlaps(self, events: pd.DataFrame) -> _Overlaps:
+        found, true = self._arrays(events), self.true
         f, t = self._pairs(found)
         shared = np.minimum(found.offset[f], true.offset[t]) - np.maximum(found.onset[f], true.onset[t])
-        f, t, shared = f[shared > 0], t[shared > 0], shared[shared > 0]
+        return _Overlaps(found, f[shared > 0], t[shared > 0], shared[shared > 0])
+
+    def _judge(self, overlaps: _Overlaps, scenario: Scenario) -> tuple[sparse.csr_array, ...]:
+        """True positives and false positives by class, and cross-triggers by pair of classes where they cost."""
+        (found, f, t, shared), true, classes = overlaps, self.true, len(self.classes)
         precision, same = shared / found.length[f], found.label[f] == true.label[t]
         relevant = np.zeros(len(found.clip), dtype=bool)
         relevant[_reaching(f[same], precision[same], scenario.dtc)] = True
         covering = same & relevant[f]
-        hit = _reaching(t[covering], (shared / true.length[t])[covering], scenario.gtc)
+        hit = _reaching(t[covering], shared[covering] / true.length[t[covering]], scenario.gtc)
         false = ~relevant & (found.onset < self.seconds[found.clip])
-        crossing = ~same & ~relevant[f]
+        crossing = ~same & ~relevant[f] & (scenario.alpha_ct > 0)
         culprit, other = np.divmod(
-            _reaching((f * classes + true.label[t])[crossing], precision[crossing], scenario.cttc), classes
+            _reaching(f[crossing] * classes + true.label[t[crossing]], precision[crossing], scenario.cttc), classes
         )
         return (
             self._tally(true.clip[hit], true.label[hit]),
@@ -92,7 +105,7 @@ class Counter:
         )
 
     def intersection_f1(self, events: pd.DataFrame) -> "F1Counts":
-        hits, false, _ = self.by_intersection(events, INTERSECTION)
+        hits, false, _ = self._judge(self._overlaps(events), INTERSECTION)
         return F1Counts(self, hits, false)
 
     def event_f1(self, events: pd.DataFrame) -> "F1Counts":
@@ -112,10 +125,16 @@ class Counter:
             self, self._tally(found.clip[hit], found.label[hit]), self._tally(found.clip[~hit], found.label[~hit])
         )
 
-    def psds(self, operating_points: Sequence[pd.DataFrame], scenario: Scenario) -> "PsdsCounts":
-        each = [self.by_intersection(events, scenario) for events in operating_points]
-        hits, false, crossed = (sparse.hstack(kind, format="csr") for kind in zip(*each, strict=True))
-        return PsdsCounts(self, scenario, hits, false, crossed.tocoo())
+    def psds(self, operating_points: Sequence[pd.DataFrame]) -> dict[str, "PsdsCounts"]:
+        judged: dict[str, list[tuple[sparse.csr_array, ...]]] = {name: [] for name in SCENARIOS}
+        for overlaps in map(self._overlaps, operating_points):
+            for name, scenario in SCENARIOS.items():
+                judged[name].append(self._judge(overlaps, scenario))
+        counts = {}
+        for name, each in judged.items():
+            hits, false, crossed = (sparse.hstack(kind, format="csr") for kind in zip(*each, strict=True))
+            counts[name] = PsdsCounts(self, SCENARIOS[name], hits, false, crossed.tocoo())
+        return counts
 
 
 def _reaching(keys: Indices, amounts: Floats, least: float) -> Indices:

@@ -8,7 +8,6 @@ from scipy.ndimage import uniform_filter1d
 from dcase_lgc.config.schema import Boxes, Rule
 from dcase_lgc.console import progress_bar
 from dcase_lgc.evaluation.counts import Counter, Floats
-from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode, psds_thresholds
 from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.evaluation.reference import Reference
@@ -34,7 +33,7 @@ def fit_rules(raw: Scores, reference: Reference) -> dict[str, Rule]:
     with progress_bar("Tuning", len(tried)) as advance:
         for rule in tried:
             points = decode(postprocess(raw, dict.fromkeys(raw.classes, rule)), psds_thresholds())
-            merits.append(sum(counter.psds(points, scenario).by_class() for scenario in SCENARIOS.values()))
+            merits.append(sum(counts.by_class() for counts in counter.psds(points).values()))
             advance()
     rules = {name: tried[best] for name, best in _best(np.array(merits), counter, raw.classes).items()}
     f1 = np.array([counter.event_f1(found).by_class() for found in decode(postprocess(raw, rules), list(THRESHOLDS))])

@@ -70,17 +70,19 @@ def measure(outputs: Outputs, reference: Reference, eventless_clips: str = "keep
 
     if not reference.classes:
         raise UserError("The reference has no events in the clips that are scored, so no metric is defined.")
-    outputs, figures = outputs.within(reference, eventless_clips), {}
-    for name, scenario in SCENARIOS.items():
-        if outputs.operating_points:
-            figures[name] = scorers.psds(list(outputs.operating_points.values()), reference, scenario)
-        if outputs.scores:
-            figures[f"{name}_exact"] = scorers.exact_psds(outputs.scores, reference, scenario)
+    outputs = outputs.within(reference, eventless_clips)
+    figures: dict[str, scorers.Figure] = {}
+    if outputs.operating_points:
+        figures |= scorers.psds(list(outputs.operating_points.values()), reference, SCENARIOS)
+    if outputs.scores:
+        exact = scorers.exact_psds(outputs.scores, reference, SCENARIOS)
+        figures |= {f"{name}_exact": figure for name, figure in exact.items()}
     if outputs.decisions is not None:
-        figures["event_f1"], figures["segment_f1"] = scorers.event_and_segment_f1(outputs.decisions, reference)
+        figures["event_f1"] = scorers.event_f1(outputs.decisions, reference)
+        figures["segment_f1"] = scorers.segment_f1(outputs.decisions, reference)
         figures["intersection_f1"] = scorers.intersection_f1(outputs.decisions, reference)
     if outputs.tuned_decisions is not None:
-        figures["event_f1_tuned"], _ = scorers.event_and_segment_f1(outputs.tuned_decisions, reference)
+        figures["event_f1_tuned"] = scorers.event_f1(outputs.tuned_decisions, reference)
     names = [name for name in METRIC_TITLES if name in figures]
     per_class = {label: {name: figures[name].per_class[label] for name in names} for label in reference.classes}
     return {name: figures[name].overall for name in names} | {"per_class": per_class}

@@ -56,6 +56,13 @@ class Reference:
         """Equal for two results only if they were scored against the same events in the same clips."""
         return digest(sorted(self.durations), sorted(self.events[EVENT_COLUMNS].itertuples(index=False, name=None)))
 
+    def by_clip(self, events: pd.DataFrame) -> dict[str, list[tuple[float, float, str]]]:
+        """The onset, offset and label of these events, in order of time, for every clip that is scored."""
+        rows: dict[str, list[tuple[float, float, str]]] = {clip: [] for clip in self.durations}
+        for clip, onset, offset, label in events[EVENT_COLUMNS].sort_values("onset", kind="stable").to_numpy().tolist():
+            rows[clip].append((onset, offset, label))
+        return rows
+
     def write(self, folder: Path) -> None:
         write_text(folder / "reference.tsv", format_events(self.events, empty=sorted(self.eventless)))
         durations = [(f"{clip}.wav", seconds) for clip, seconds in self.durations.items()]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcase_lgc.evaluation.counts import Counter, F1Counts, Floats, PsdsCounts
-from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.reports.entrants import Entrant, Repeat
 
 RESAMPLES = 1000
@@ -41,7 +40,7 @@ def count(repeat: Repeat) -> Counts:
     )
     counts: Counts = {}
     if points := list(outputs.operating_points.values()):
-        counts |= {name: counter.psds(points, scenario) for name, scenario in SCENARIOS.items()}
+        counts |= counter.psds(points)
     if outputs.decisions is not None:
         counts |= {
             "event_f1": counter.event_f1(outputs.decisions),

@@ -19,9 +19,8 @@ def complexity(config: Config, host: Host) -> tuple[int, int]:
     network = host.network(config)
     with FlopCounterMode(display=False) as counter:
         probe_output(network.requires_grad_(False), config)
-    return sum(
-        p.numel() for p in network.parameters()
-    ), counter.get_total_flops() // 2 * 10 // config.data.audio_max_len
+    parameters = sum(weights.numel() for weights in network.parameters())
+    return parameters, counter.get_total_flops() // 2 * 10 // config.data.audio_max_len
 
 
 def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
     }
     by_class = {label: {"F-score": round(100 * mean(f_score, label), 2)} for label in first["per_class"]}
     return {
-        "submission": {"label": None},
+        "submission": {"label": None},  # filled in later, but first in the file
         "system": {
             "description": description,
             "complexity": {"total_parameters": parameters, "MACs": operations},
