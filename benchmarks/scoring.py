@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from harness import made_up_system, parser_for, report, scratch, seconds_of
+from harness import as_one_recording, made_up_system, parser_for, report, scratch, seconds_of
 
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.config.schema import Rule
@@ -59,9 +59,11 @@ def peers(raw: Scores, folder: Path, baseline: str) -> tuple[float, dict[str, fl
 def main() -> None:
     arguments = parser_for(__doc__).parse_args()
     raw, reference = made_up_system(1168, 10)
+    recording = as_one_recording(raw, reference)
     figures = {
         "seconds_for_the_peers_metrics": seconds_of(lambda: ours(raw, reference, exact=False)),
         "seconds_with_exact_psds_too": seconds_of(lambda: ours(raw, reference, exact=True)),
+        "the_same_as_one_recording": seconds_of(lambda: ours(*recording, exact=True)),
     }
     if arguments.baseline:
         with scratch() as folder:

@@ -3,18 +3,22 @@
 import numpy as np
 import pandas as pd
 import pytest
-from harness import made_up_system
+from harness import as_one_recording, made_up_system
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import events
 
 from dcase_lgc.evaluation import scorers
 from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.evaluation.decoding import decode, psds_thresholds
+from dcase_lgc.evaluation.intervals import Intervals, overlapping_pairs
+from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scorers.by_psds_eval import PSDSEval
 from dcase_lgc.evaluation.scorers.by_sed_eval import EventBasedMetrics, SegmentBasedMetrics
 from dcase_lgc.evaluation.scorers.by_sed_scores_eval import intersection_based
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+either_form = pytest.mark.parametrize("form", [lambda *clips: clips, as_one_recording], ids=["clips", "recording"])
 
 
 def confused_system(clips, classes, seed=0, decimals=9):
@@ -29,17 +33,18 @@ def plain_exact_psds(scores, reference, rule):
         clip: pd.DataFrame(np.c_[times[:-1], times[1:], values], columns=["onset", "offset", *scores.classes])
         for clip, (times, values) in scores.clips.items()
     }
-    events = {clip: [] for clip in tables}
+    truth = {clip: [] for clip in tables}
     for row in reference.events.sort_values("onset").itertuples():
-        events[row.clip].append((row.onset, row.offset, row.event_label))
+        truth[row.clip].append((row.onset, row.offset, row.event_label))
     crossing = {"cttc_threshold": rule.cttc, "alpha_ct": rule.alpha_ct} if rule.alpha_ct else {}
     return intersection_based.psds(
-        tables, events, reference.durations, dtc_threshold=rule.dtc, gtc_threshold=rule.gtc, alpha_st=1, **crossing
+        tables, truth, reference.durations, dtc_threshold=rule.dtc, gtc_threshold=rule.gtc, alpha_st=1, **crossing
     )[:2]
 
 
-def test_psds_at_given_thresholds():
-    scores, reference = confused_system(30, 5)
+@either_form
+def test_psds_at_given_thresholds(form):
+    scores, reference = form(*confused_system(30, 5))
     points = decode(scores, [*psds_thresholds(10), 1, 1])
     metadata = pd.DataFrame(reference.durations.items(), columns=["filename", "duration"])
     for name, found in scorers.psds(points, reference, SCENARIOS).items():
@@ -63,6 +68,22 @@ def test_exact_psds_also_where_scores_tie(seed, classes, decimals):
         assert found.per_class == pytest.approx(per_class, abs=1e-9)
 
 
+@settings(max_examples=8)
+@given(st.integers(0, 99), st.sampled_from([1, 2, 3]), st.sampled_from([0, 1, 2]))
+def test_exact_psds_of_a_recording_that_is_scored_in_pieces(seed, classes, decimals):
+    scores, reference = as_one_recording(*confused_system(30, classes, seed, decimals))
+    rules = SCENARIOS if classes > 1 else {"psds1": SCENARIOS["psds1"]}
+    for name, found in scorers.exact_psds(scores, reference, rules).items():
+        assert found.per_class == pytest.approx(plain_exact_psds(scores, reference, rules[name])[1], abs=1e-9)
+
+
+def test_exact_psds_where_one_true_event_leaves_nowhere_to_cut():
+    scores, reference = as_one_recording(*made_up_system(6, 2))
+    endless = Reference(events(("long", 0, 70, "class_000"), ("long", 3, 40, "class_001")), reference.durations)
+    for name, found in scorers.exact_psds(scores, endless, SCENARIOS).items():
+        assert found.per_class == pytest.approx(plain_exact_psds(scores, endless, SCENARIOS[name])[1], abs=1e-9)
+
+
 def test_the_confused_system_has_cross_triggers_that_cost_exact_psds():
     scores, reference = confused_system(30, 3)
     figures = scorers.exact_psds(
@@ -71,8 +92,9 @@ def test_the_confused_system_has_cross_triggers_that_cost_exact_psds():
     assert 0 < figures[0.5].overall < figures[0].overall - 1e-4
 
 
-def test_event_and_segment_f1():
-    scores, reference = confused_system(20, 8)
+@either_form
+def test_event_and_segment_f1(form):
+    scores, reference = form(*confused_system(20, 8))
     (found,) = decode(scores, [0.5])
     for ours, plain in (
         (scorers.event_f1, EventBasedMetrics(reference.classes, t_collar=0.2, percentage_of_length=0.2)),
@@ -82,3 +104,20 @@ def test_event_and_segment_f1():
             plain.evaluate(*(side[side["clip"] == clip].to_dict("records") for side in (reference.events, found)))
         expected = plain.results_class_wise_average_metrics()["f_measure"]["f_measure"]
         assert 0.1 < ours(found, reference).overall == pytest.approx(expected, abs=1e-12)
+
+
+intervals = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 6), st.integers(1, 4)), max_size=8)
+
+
+@given(intervals, intervals)
+def test_overlapping_pairs_are_those_of_a_plain_loop(first, second):
+    sides = [
+        np.array([(clip, on, on + length) for clip, on, length in side]).reshape(-1, 3) for side in (first, second)
+    ]
+    expected = [
+        (i, j)
+        for i, a in enumerate(sides[0])
+        for j, b in enumerate(sides[1])
+        if a[0] == b[0] and max(a[1], b[1]) < min(a[2], b[2])
+    ]
+    assert list(zip(*overlapping_pairs(*(Intervals(*side.T) for side in sides)), strict=True)) == expected

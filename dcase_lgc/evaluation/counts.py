@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
 from dcase_lgc.evaluation.criteria import (
@@ -20,11 +19,8 @@ from dcase_lgc.evaluation.criteria import (
     SCENARIOS,
     Scenario,
 )
-from dcase_lgc.evaluation.decoding import expand_ranges
+from dcase_lgc.evaluation.intervals import Floats, Indices, Intervals, overlapping_pairs
 from dcase_lgc.evaluation.reference import Reference
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
 
 
 class _Events(NamedTuple):
@@ -36,6 +32,9 @@ class _Events(NamedTuple):
     @property
     def length(self) -> Floats:
         return self.offset - self.onset
+
+    def intervals(self, margin: float = 0) -> Intervals:
+        return Intervals(self.clip, self.onset - margin, self.offset + margin)
 
 
 class _Overlaps(NamedTuple):
@@ -73,17 +72,11 @@ class Counter:
         amounts = np.ones(len(clips)) if amounts is None else amounts
         return sparse.csr_array((amounts, (clips, columns)), shape=(len(self.clips), width or len(self.classes)))
 
-    def _pairs(self, found: _Events) -> tuple[Indices, Indices]:
-        """Every detection with every true event of its clip."""
-        return expand_ranges(
-            np.searchsorted(self.true.clip, found.clip), np.searchsorted(self.true.clip, found.clip, "right")
-        )
-
     def _overlaps(self, events: pd.DataFrame) -> _Overlaps:
         found, true = self._arrays(events), self.true
-        f, t = self._pairs(found)
+        f, t = overlapping_pairs(found.intervals(), true.intervals())
         shared = np.minimum(found.offset[f], true.offset[t]) - np.maximum(found.onset[f], true.onset[t])
-        return _Overlaps(found, f[shared > 0], t[shared > 0], shared[shared > 0])
+        return _Overlaps(found, f, t, shared)
 
     def _judge(self, overlaps: _Overlaps, scenario: Scenario) -> tuple[sparse.csr_array, ...]:
         """True positives and false positives by class, and cross-triggers by pair of classes where they cost."""
@@ -110,7 +103,7 @@ class Counter:
 
     def event_f1(self, events: pd.DataFrame) -> "F1Counts":
         found, true = self._arrays(events), self.true
-        f, t = self._pairs(found)
+        f, t = overlapping_pairs(found.intervals(), true.intervals(COLLAR_SECONDS))
         close = (
             (found.label[f] == true.label[t])
             & (abs(found.onset[f] - true.onset[t]) <= COLLAR_SECONDS)

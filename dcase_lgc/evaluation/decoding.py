@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dcase_lgc.data.annotations import EVENT_COLUMNS
+from dcase_lgc.evaluation.intervals import expand_ranges
 from dcase_lgc.evaluation.scores import Scores
 
 DECISION_THRESHOLD = 0.5
@@ -57,15 +58,6 @@ def _crossings(low: NDArray[np.int16], high: NDArray[np.int16]) -> tuple[NDArray
     narrow = levels.astype(np.int16)
     order = np.argsort(narrow, kind="stable")
     return positions[rows[order]], narrow[order]
-
-
-def expand_ranges(
-    starts: NDArray[np.integer], stops: NDArray[np.integer]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Every pair `(i, j)` with `starts[i] <= j < stops[i]`."""
-    counts = (stops - starts).astype(np.int64)
-    rows = np.repeat(np.arange(len(counts)), counts)
-    return rows, np.arange(len(rows)) + (starts - np.cumsum(counts) + counts)[rows]
 
 
 def confidences(scores: Scores, events: pd.DataFrame) -> list[float]:

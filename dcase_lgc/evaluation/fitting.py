@@ -7,8 +7,9 @@ from scipy.ndimage import uniform_filter1d
 
 from dcase_lgc.config.schema import Boxes, Rule
 from dcase_lgc.console import progress_bar
-from dcase_lgc.evaluation.counts import Counter, Floats
+from dcase_lgc.evaluation.counts import Counter
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode, psds_thresholds
+from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores

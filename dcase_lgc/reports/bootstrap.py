@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcase_lgc.evaluation.counts import Counter, F1Counts, Floats, PsdsCounts
+from dcase_lgc.evaluation.counts import Counter, F1Counts, PsdsCounts
+from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.reports.entrants import Entrant, Repeat
 
 RESAMPLES = 1000

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from psds_eval.psds import PSDROC, WORLD, PSDSEval
 
 from dcase_lgc.data.annotations import EVENT_COLUMNS
 from dcase_lgc.evaluation.criteria import INTERSECTION, MOST_FALSE_POSITIVES_PER_HOUR, Scenario
+from dcase_lgc.evaluation.intervals import Floats, Intervals, overlapping_pairs
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scorers.figure import Figure
 
@@ -60,7 +60,22 @@ class _Evaluator(PSDSEval):
     def _validate_input_table_with_events(self, df: pd.DataFrame, name: str) -> None:
         """Merged events can't overlap, and its check of every pair takes longer than the scoring."""
 
-    def _confusion_matrix_and_rates(self, tp: pd.DataFrame, ct: pd.DataFrame) -> tuple[NDArray[np.float64], ...]:
+    @staticmethod
+    def _get_table_intersections(table1: pd.DataFrame, table2: pd.DataFrame, suffixes: Sequence[str]) -> pd.DataFrame:
+        """The same rows, without first pairing all events of a clip: gigabytes in a long recording."""
+        tables = (table1, table2)
+        rows = overlapping_pairs(
+            *(Intervals(*(t[key].to_numpy() for key in PSDSEval.detection_cols[:3])) for t in tables)
+        )
+        columns = {
+            key + suffix: table[key].to_numpy()[chosen]
+            for table, chosen, suffix in zip(tables, rows, suffixes, strict=True)
+            for key in table.columns
+        }
+        first, second = (columns["event_label" + suffix] for suffix in suffixes)
+        return pd.DataFrame(columns | {"same_cls": first == second})
+
+    def _confusion_matrix_and_rates(self, tp: pd.DataFrame, ct: pd.DataFrame) -> tuple[Floats, ...]:
         """The same tally, without a look-up for each pair of classes. The last column is the false positives'."""
         counts = np.zeros((len(self.labels), len(self.labels)))
         for rows in (tp, ct):
