@@ -60,7 +60,8 @@ def predict(
         if predictor.system.demo:
             say(DEMO_NOTICE)
         prediction = predictor.predict(*audio, threshold=threshold)
-        _write_events(prediction, form or (Form.JSON if out and out.suffix == ".json" else Form.TSV), out, confidence)
+        form = form or (Form.JSON if out and out.suffix.lower() == ".json" else Form.TSV)
+        _write_events(prediction, form, out, confidence)
         if scores:
             prediction.write_scores(scores)
         if pictures:
