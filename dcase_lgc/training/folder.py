@@ -23,7 +23,9 @@ def check_folder(folder: Path, config: Config) -> None:
     if (folder / results.CONFIG).is_file():
         changed = differences(results.read_config(folder), config)
         if described := [
-            f"{key} is {old} there and {new} here" for key, (old, new) in changed.items() if key not in _FREE_TO_CHANGE
+            f"{key} is {'unset' if old is None else old} there and {'unset' if new is None else new} here"
+            for key, (old, new) in changed.items()
+            if key not in _FREE_TO_CHANGE
         ]:
             raise UserError(f"{folder} holds a run of another conf: {some(described, 5)}. {_REMEDY}")
     elif folder.is_file() or any(path.name != _LOCK and path.suffix != PARTIAL for path in folder.glob("*")):
