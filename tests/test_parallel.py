@@ -72,6 +72,15 @@ def test_seeds_side_by_side_equal_seeds_run_alone(data, tmp_path, monkeypatch):
     assert Result.open(tmp_path / "both/seed-1").metrics["history"] != alone.metrics["history"]
 
 
+def test_a_folder_of_seeds_takes_only_repeats(data, tmp_path):
+    train_tiny(data=data, out=tmp_path / "seed-1", seeds=[1], settings=UNTESTED)
+    with pytest.raises(UserError, match=r"seed-1 holds a run of another conf: opt\.lr is"):
+        train_tiny(data=data, out=tmp_path, seeds=[2], settings=UNTESTED | {"opt.lr": 0.5})
+    assert not (tmp_path / "seed-2").exists()
+    repeat = train_tiny(data=data, out=tmp_path, seeds=[2], settings=UNTESTED | {"training.num_workers": 3})
+    assert repeat.folder == tmp_path / "seed-2"
+
+
 def test_a_slurm_step_is_recognised_and_a_bare_batch_script_is_not(monkeypatch):
     for name, value in {"NTASKS": 8, "NTASKS_PER_NODE": 4, "PROCID": 6, "LOCALID": 2}.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))

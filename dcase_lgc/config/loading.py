@@ -23,6 +23,7 @@ _WITHDRAWS = (
     | {second: first for first, second in _PAIRS}
     | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
 )
+_WITHOUT_EFFECT = {"training.num_workers", "training.backend", "scaler.savepath"}
 
 Settings = Sequence[str] | Mapping[str, Any]
 
@@ -141,5 +142,9 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
-    left, right = flatten(first.as_dict()), flatten(second.as_dict())
+    """The keys that differ and can change a result."""
+    left, right = (
+        {key: value for key, value in flatten(config.as_dict()).items() if key not in _WITHOUT_EFFECT}
+        for config in (first, second)
+    )
     return {key: (left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)}

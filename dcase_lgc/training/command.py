@@ -15,7 +15,7 @@ from dcase_lgc.files import PathLike
 from dcase_lgc.hooks.registry import resolve_hooks
 from dcase_lgc.hosts import Host, open_host
 from dcase_lgc.training.cluster import Cluster
-from dcase_lgc.training.folder import check_folder
+from dcase_lgc.training.folder import check_folder, check_other_seeds
 from dcase_lgc.training.launch import Job, count_slots, run_side_by_side
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.run import run
@@ -41,13 +41,15 @@ def train(
     if demo:
         make_demo_once()
     name = "+".join(Path(conf).stem for conf in confs) or "baseline"
-    folders = _folders(Path(out) if out else Path("runs", f"demo-{name}" if demo else name), config, seeds)
+    destination = Path(out) if out else Path("runs", f"demo-{name}" if demo else name)
+    folders = _folders(destination, config, seeds)
     plan = Plan.make(config, host, cluster.world.size if cluster.environment else devices)
     plans = {
         folder: replace(plan, config=updated(plan.config, {"training.seed": seed})) for seed, folder in folders.items()
     }
     for folder, seeded in plans.items():
         check_folder(folder, seeded.config)
+    check_other_seeds(destination, plan.config)
     _describe(plan)
     if cluster.environment or (devices == 1 and min(len(plans), count_slots(devices)) == 1):
         for folder, seeded in plans.items():

@@ -14,22 +14,32 @@ from dcase_lgc.files import PARTIAL
 from dcase_lgc.inference.checkpoint import Checkpoint
 
 _LOCK = ".lock"
-_FREE_TO_CHANGE = {"training.num_workers", "training.backend", "scaler.savepath"}
 _REMEDY = "Nothing was changed; name another folder with --out."
 
 
 def check_folder(folder: Path, config: Config) -> None:
     """Refuse a folder that holds anything but this same run."""
     if (folder / results.CONFIG).is_file():
-        changed = differences(results.read_config(folder), config)
-        if described := [
-            f"{key} is {'unset' if old is None else old} there and {'unset' if new is None else new} here"
-            for key, (old, new) in changed.items()
-            if key not in _FREE_TO_CHANGE
-        ]:
-            raise UserError(f"{folder} holds a run of another conf: {some(described, 5)}. {_REMEDY}")
+        _require_same(folder, config)
     elif folder.is_file() or any(path.name != _LOCK and path.suffix != PARTIAL for path in folder.glob("*")):
         raise UserError(f"{folder} is in use, and not as the folder of a single run. {_REMEDY}")
+
+
+def check_other_seeds(parent: Path, config: Config) -> None:
+    """Refuse to put a run among seeds that it is no repeat of."""
+    for folder in results.seed_folders(parent):
+        if (folder / results.CONFIG).is_file():
+            _require_same(folder, config, but="training.seed")
+
+
+def _require_same(folder: Path, config: Config, but: str = "") -> None:
+    described = [
+        f"{key} is {'unset' if old is None else old} there and {'unset' if new is None else new} here"
+        for key, (old, new) in differences(results.read_config(folder), config).items()
+        if key != but
+    ]
+    if described:
+        raise UserError(f"{folder} holds a run of another conf: {some(described, 5)}. {_REMEDY}")
 
 
 @contextmanager
