@@ -27,15 +27,12 @@ def score(run: Path, ingredients: list[str], split: str, out: Path) -> None:
         "training.report": "teacher" if "teacher" in ingredients else "student",
         "postprocess.clip_mask": "mask" in ingredients,
     }
-    if not out.exists():
-        if "refit" in ingredients:
-            unlabelled = load_corpus(member.config, ["unlabeled"]).splits["unlabeled"]
-            member = member.with_refitted_norms(unlabelled, open_host(None), REFIT_CLIPS)
-        with tempfile.TemporaryDirectory() as scratch:
-            member.checkpoint.write(Path(scratch, results.BEST))
-            dcase_lgc.evaluate(scratch, settings=settings, out=out)
-    if "tune" in ingredients and not (out / results.TUNED).exists():
-        dcase_lgc.tune(out)
+    if "refit" in ingredients:
+        unlabelled = load_corpus(member.config, ["unlabeled"]).splits["unlabeled"]
+        member = member.with_refitted_norms(unlabelled, open_host(None), REFIT_CLIPS)
+    with tempfile.TemporaryDirectory() as scratch:
+        member.checkpoint.write(Path(scratch, results.BEST))
+        dcase_lgc.evaluate(scratch, settings=settings, out=out)
 
 
 def print_gain(before: Path, after: Path) -> None:
@@ -60,7 +57,10 @@ def main() -> None:
         chosen = arguments.ingredients[:count]
         systems.append(arguments.out / "+".join([arguments.runs.name, *chosen]))
         for run in results.seed_folders(arguments.runs):
-            score(run, chosen, arguments.split, systems[-1] / run.name)
+            if not (out := systems[-1] / run.name).exists():
+                score(run, chosen, arguments.split, out)
+            if "tune" in chosen and not (out / results.TUNED).exists():
+                dcase_lgc.tune(out)
     for before, after in pairwise(systems):
         print_gain(before, after)
 
