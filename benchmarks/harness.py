@@ -102,9 +102,9 @@ def made_up_system(clips: int, classes: int, seed: int = 0) -> tuple[Scores, Ref
 
 def as_one_recording(scores: Scores, reference: Reference) -> tuple[Scores, Reference]:
     """The clips of `made_up_system`, end to end."""
-    clip_seconds, events = 156 * 0.064, reference.events
+    clip_seconds, events = float(next(iter(scores.clips.values())).times[-1]), reference.events
     starts = events["clip"].map({clip: index * clip_seconds for index, clip in enumerate(scores.clips)})
     moved = events.assign(clip="long", onset=events["onset"] + starts, offset=events["offset"] + starts)
     values, seconds = np.concatenate([values for _, values in scores.clips.values()]), len(scores.clips) * clip_seconds
-    joined = Scores(scores.classes, {"long": on_frame_grid(values, 0.064, seconds)})
+    joined = Scores(scores.classes, {"long": on_frame_grid(values, scores.frame_seconds, seconds)})
     return joined, Reference(merge_overlaps(moved.round(3)), {"long": seconds})
