@@ -9,7 +9,7 @@ from stepping import make_data, time_ours
 
 from dcase_lgc.config.loading import load_config, shipped_confs
 from dcase_lgc.hooks import Step
-from dcase_lgc.models.passes import Output
+from dcase_lgc.networks.passes import Output
 from dcase_lgc.training.task import Task
 
 NO_OTHER_STEP = ("baseline", "small", "no_median", "classwise_median", "boxes")
@@ -23,7 +23,7 @@ def prototype_seconds(task: Task) -> float:
             with torch.no_grad():
                 return Output(*(tensor.clone().requires_grad_() for tensor in super().run(*args, **kwargs)))
 
-    hook, earlier = task.methods["prototypes"], replace(task.step, batch=task.feed[0].to(task.device))
+    hook, earlier = task.methods["prototypes"], replace(task.step, batch=task.loader[0].to(task.device))
     step = WithLeafOutputs(**vars(earlier))
     step.loss()
 

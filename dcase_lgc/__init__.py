@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from dcase_lgc.errors import RunError, UserError
     from dcase_lgc.evaluation.saved import evaluate_detections, evaluate_scores
     from dcase_lgc.inference.predict import Predictor
-    from dcase_lgc.inference.testing import evaluate
-    from dcase_lgc.inference.tune import tune
     from dcase_lgc.reports.compare import compare
     from dcase_lgc.reports.inspection import inspect
     from dcase_lgc.reports.package_check import check_submission
     from dcase_lgc.reports.submission import submit
     from dcase_lgc.training.command import train
+    from dcase_lgc.training.testing import evaluate
+    from dcase_lgc.training.tune import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,14 +47,14 @@ _HOMES = {
     "check_submission": "reports.package_check",
     "compare": "reports.compare",
     "download_data": "data.download",
-    "evaluate": "inference.testing",
+    "evaluate": "training.testing",
     "evaluate_detections": "evaluation.saved",
     "evaluate_scores": "evaluation.saved",
     "inspect": "reports.inspection",
     "mix_data": "data.bank",
     "submit": "reports.submission",
     "train": "training.command",
-    "tune": "inference.tune",
+    "tune": "training.tune",
 }
 
 

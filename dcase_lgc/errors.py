@@ -40,10 +40,10 @@ class Problems(list[str]):
 def suggest(word: str, valid: Iterable[str]) -> str:
     choices = sorted(valid)
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Valid here: {some(choices, 30) or 'nothing'}."
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Valid here: {abridged(choices, 30) or 'nothing'}."
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
+def abridged(names: Iterable[object], most: int = 8) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest

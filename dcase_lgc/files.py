@@ -1,5 +1,6 @@
 """The one way to read a user's text, and the one way to write safely."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -83,3 +84,7 @@ def cache_folder() -> Path:
 
 def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:20]

@@ -18,7 +18,7 @@ from dcase_lgc.config.loading import conf_layers, load_config, merge, root_layer
 from dcase_lgc.data.annotations import EVENT_COLUMNS
 from dcase_lgc.hooks.registry import resolve_hooks
 from dcase_lgc.hosts import open_host
-from dcase_lgc.inference.checkpoint import Checkpoint
+from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.task import Task
 

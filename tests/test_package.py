@@ -13,10 +13,8 @@ from dcase_lgc.hooks.registry import BUILT_IN, hook_types
 
 LAYERS = [
     {"errors", "console", "files", "config"},
-    {"models", "data"},
-    {"hosts", "hooks", "evaluation"},
-    {"inference"},
-    {"training", "reports"},
+    *({name} for name in ("data", "features", "networks", "evaluation", "hosts", "hooks", "inference", "training")),
+    {"reports"},
     {"cli"},
 ]
 
@@ -49,9 +47,9 @@ def test_training_steps_and_predict_need_no_scorer():
 
 def test_imports_run_one_way():
     height = {name: level for level, names in enumerate(LAYERS) for name in names}
-    for path in (PROJECT / "dcase_lgc").glob("*/*.py"):
+    for path in (PROJECT / "dcase_lgc").glob("*/**/*.py"):
         for imported in re.findall(r"from dcase_lgc\.(\w+)", path.read_text()):
-            assert height[imported] <= height[path.parent.name], f"{path} imports {imported}"
+            assert height[imported] <= height[path.relative_to(PROJECT).parts[1]], f"{path} imports {imported}"
 
 
 def test_the_docs_name_every_key_conf_option_and_public_function():

@@ -8,7 +8,7 @@ import typer
 import dcase_lgc
 from dcase_lgc.cli.options import Confs
 from dcase_lgc.console import say, stopping_cleanly
-from dcase_lgc.errors import UserError, some
+from dcase_lgc.errors import UserError, abridged
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check, download or mix a data set.")
 Root = Annotated[Path, typer.Argument(metavar="ROOT", help="A folder in DESED's layout.")]
@@ -44,7 +44,7 @@ def download(
     with stopping_cleanly("Repeat the same command to go on."):
         missing = dcase_lgc.download_data(root, strong_real=strong_real, jobs=jobs)
     for split, names in missing.items():
-        say(f"{split}: {f'{len(names)} clips could not be had: {some(names, 3)}' if names else 'complete'}.")
+        say(f"{split}: {f'{len(names)} clips could not be had: {abridged(names, 3)}' if names else 'complete'}.")
     if any(missing.values()):
         say(f"{root / MISSING_LIST} lists them. The same command tries them again, and training goes on without them.")
 

@@ -65,14 +65,14 @@ def tune(
 
 
 def show_results(results: list["Result"]) -> None:
-    from dcase_lgc.reports.entrants import Entrant
     from dcase_lgc.reports.summary import main_table, published_table
+    from dcase_lgc.reports.systems import ScoredSystem
 
     if not results:
         return
     folder = results[0].folder.parent if len(results) > 1 else results[0].folder
     if "reference" in results[0].metrics:
-        entrant = Entrant.of(folder.absolute().name, results)
-        main_table([entrant]).print()
-        published_table([entrant]).print()
+        system = ScoredSystem.of(folder.absolute().name, results)
+        main_table([system]).print()
+        published_table([system]).print()
     say(f"Finished: {folder}")

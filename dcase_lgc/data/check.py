@@ -9,7 +9,7 @@ from dcase_lgc.config.layout import AUDIO
 from dcase_lgc.config.loading import conf_layers, merge, root_layer
 from dcase_lgc.data.corpus import gather_corpus
 from dcase_lgc.data.splits import Split, is_present
-from dcase_lgc.errors import Problems, some
+from dcase_lgc.errors import Problems, abridged
 from dcase_lgc.files import PathLike
 
 _OPTIONAL_SPLITS = ("strong", "eval")
@@ -32,7 +32,7 @@ def check_data(root: PathLike, *, confs: Sequence[PathLike] = ()) -> DataReport:
     corpus = gather_corpus(config, present, problems)
     notes = corpus.notes
     if absent := [name for name in AUDIO if name not in present and name not in _OPTIONAL_SPLITS]:
-        places = some(f"{name} ({AUDIO[name]})" for name in absent)
+        places = abridged(f"{name} ({AUDIO[name]})" for name in absent)
         (notes if {"synth", "weak"} & set(present) else problems).append(f"Absent from {root}: {places}.")
     problems += [
         f"{name}: {split.folder} holds no usable clip." for name, split in corpus.splits.items() if not split.files
@@ -42,7 +42,7 @@ def check_data(root: PathLike, *, confs: Sequence[PathLike] = ()) -> DataReport:
     }
     balance = pd.DataFrame(counts).sort_index().fillna(0).astype(int)
     notes += [
-        f"{name}: no label of {some(column.index[column == 0])}."
+        f"{name}: no label of {abridged(column.index[column == 0])}."
         for name, column in balance.items()
         if not column.all()
     ]
@@ -57,5 +57,5 @@ def _summarise(split: Split) -> dict[str, object]:
         "missing": len(split.missing),
         "hours": round(sum(file.seconds for file in files) / 3600, 2),
         "longest (s)": round(max((file.seconds for file in files), default=0), 2),
-        "rates (Hz)": some(sorted({file.rate for file in files})),
+        "rates (Hz)": abridged(sorted({file.rate for file in files})),
     }

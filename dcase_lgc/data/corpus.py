@@ -12,7 +12,7 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import Annotations, collect_classes
 from dcase_lgc.data.audio import AudioFile, read_audio
 from dcase_lgc.data.splits import Split, load_split, read_split_table
-from dcase_lgc.errors import Problems, UserError, some, suggest
+from dcase_lgc.errors import Problems, UserError, abridged, suggest
 
 _YOUTUBE_CLIP = re.compile(r"Y[\w-]{11}_[\d.]+_[\d.]+")
 
@@ -83,7 +83,7 @@ class _TestClips:
         shared = [clip for clip, file in split.files.items() if self._holds(clip, file)]
         if not shared:
             return split
-        note = f"{split.name}: {len(shared)} clips are also in the test split and are left out: {some(shared)}."
+        note = f"{split.name}: {len(shared)} clips are also in the test split and are left out: {abridged(shared)}."
         return replace(split.only(split.files.keys() - shared), notes=[*split.notes, note])
 
     def _holds(self, clip: str, file: AudioFile) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from dcase_lgc.config.schema import Data
 from dcase_lgc.data.annotations import Annotations, merge_overlaps, read_durations, read_events, read_tags
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
-from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.errors import Problems, UserError, abridged
 
 STRONG_SPLITS = ("synth", "strong", "synth_val", "test")
 
@@ -72,7 +72,9 @@ def load_split(data: Data, name: str, table: Annotations | None, problems: Probl
     if table is None:
         return Split(name, folder, files, pd.DataFrame(columns=["clip", "event_label"]))
     missing = [clip for clip in table.clips if clip not in paths]
-    notes = [f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {some(missing)}."] if missing else []
+    notes = (
+        [f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {abridged(missing)}."] if missing else []
+    )
     rows = table.labels[table.labels["clip"].isin(files.keys())]
     if name not in STRONG_SPLITS:
         tags = rows[["clip", "event_label"]].drop_duplicates().sort_values(["clip", "event_label"], ignore_index=True)

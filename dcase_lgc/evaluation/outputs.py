@@ -47,10 +47,10 @@ class Outputs:
     def within(self, reference: Reference, eventless_clips: str) -> "Outputs":
         """Only what the reference can judge. By the official rule, `drop`, clips without events yield nothing."""
         silenced = reference.eventless if eventless_clips == "drop" else set()
-        heard = pd.Index(reference.durations.keys() - silenced)
+        scored = pd.Index(reference.durations.keys() - silenced)
 
         def judged(events: pd.DataFrame) -> pd.DataFrame:
-            return events[events["clip"].isin(heard) & events["event_label"].isin(reference.classes)]
+            return events[events["clip"].isin(scored) & events["event_label"].isin(reference.classes)]
 
         points = {threshold: judged(events) for threshold, events in self.operating_points.items()}
         decisions, tuned = (

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from dcase_lgc.config.schema import Config, Rule
-from dcase_lgc.errors import UserError, some
+from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation.boxes import boxed
 from dcase_lgc.evaluation.scores import Scores
 
@@ -21,14 +21,14 @@ def choose_rules(config: Config, scores: Scores, event_seconds: Mapping[str, flo
             return dict.fromkeys(classes, Rule())
         case "tuned" if settings.tuned:
             if lacking := [name for name in classes if name not in settings.tuned]:
-                raise UserError(f"postprocess.tuned has no rule for {some(lacking)}. Were other classes tuned?")
+                raise UserError(f"postprocess.tuned has no rule for {abridged(lacking)}. Were other classes tuned?")
             return {name: settings.tuned[name] for name in classes}
         case "boxes" | "tuned":
             return dict.fromkeys(classes, Rule(boxes=settings.boxes))
         case "classwise_median":
             if lacking := [name for name in classes if name not in event_seconds]:
                 raise UserError(
-                    f"postprocess.filter: classwise_median needs strongly labelled training events of {some(lacking)}. "
+                    f"postprocess.filter: classwise_median needs strongly labelled training events of {abridged(lacking)}. "
                     "Name their table with --set data.synth_tsv=PATH."
                 )
             frames_per_second = settings.event_share / scores.frame_seconds
@@ -82,4 +82,4 @@ def describe_rules(rules: Rules, config: Config) -> str:
     first, *others = rules.values()
     if all(rule == first for rule in others):
         return describe_rule(first)
-    return f"medians of {some((rule.median for rule in rules.values()), 12)} frames"
+    return f"medians of {abridged((rule.median for rule in rules.values()), 12)} frames"

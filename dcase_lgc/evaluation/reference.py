@@ -16,11 +16,10 @@ from dcase_lgc.data.annotations import (
     read_durations,
     read_events,
 )
-from dcase_lgc.data.cache import digest
 from dcase_lgc.data.splits import Split, check_durations, describe_merging
 from dcase_lgc.data.tables import format_table
-from dcase_lgc.errors import Problems, UserError, some
-from dcase_lgc.files import write_text
+from dcase_lgc.errors import Problems, UserError, abridged
+from dcase_lgc.files import digest, write_text
 
 # The F1 scores need no durations. Past this length, times in seconds can't be told from milliseconds without them.
 UNKNOWN_SECONDS = 600.0
@@ -85,13 +84,13 @@ def _join_durations(table: Annotations, durations: Path | None, measured: Mappin
     clips = [clip for clip in table.clips if measured is None or clip in measured]
     if not clips:
         raise UserError(
-            f"{table.path}: none of its clips ({some(table.clips, 3)}) has scores ({some(measured or (), 3)})."
+            f"{table.path}: none of its clips ({abridged(table.clips, 3)}) has scores ({abridged(measured or (), 3)})."
         )
     notes = []
     if durations:
         seconds = read_durations(durations)
         if lacking := [clip for clip in clips if clip not in seconds]:
-            raise UserError(f"{durations}: no duration for {some(lacking)}, which {table.path} lists.")
+            raise UserError(f"{durations}: no duration for {abridged(lacking)}, which {table.path} lists.")
         check_durations(durations, seconds, measured or {})
     elif measured:
         seconds = dict(measured)

@@ -7,31 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from dcase_lgc.config.documents import dump_yaml, read_yaml
+from dcase_lgc.config.format import FORMAT, require_known_format
 from dcase_lgc.config.loading import Layer, merge
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
-from dcase_lgc.errors import UserError, some
+from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import read_scores
 from dcase_lgc.files import read_text, write_json, write_text
 
-FORMAT = 1
 CONFIG, METRICS, ENERGY, BEST, LAST = "config.yaml", "metrics.json", "energy.json", "best.ckpt", "last.ckpt"
 MEMBERS, DETECTIONS, DECISIONS = "members", "detections", "decisions.tsv"
 VALIDATION, TUNED, UNTUNED_METRICS = "validation", "tuned.yaml", "metrics_untuned.json"
 DEMO_NOTICE = "DEMO on synthesised tones and noises: these figures say nothing about real audio."
 
 Metrics = dict[str, Any]
-
-
-def require_known_format(found: object, path: Path) -> None:
-    if not isinstance(found, int):
-        raise UserError(f"{path}: not written by dcase-lgc; it has no format version.")
-    if found > FORMAT:
-        raise UserError(
-            f"{path} has format {found}, but this dcase-lgc reads up to format {FORMAT}. Upgrade dcase-lgc."
-        )
 
 
 def describe_scoring(reference: Reference, outputs: Outputs, config: Config) -> Metrics:
@@ -105,7 +96,9 @@ class Result:
         """One system's scored repeats: the folder itself, or its `seed-N` folders."""
         results = [cls.open(path) for path in seed_folders(folder) or [folder]]
         if untested := [result.folder for result in results if "reference" not in result.metrics]:
-            raise UserError(f"{some(untested)}: trained without the test stage. Score it with evaluate --out first.")
+            raise UserError(
+                f"{abridged(untested)}: trained without the test stage. Score it with evaluate --out first."
+            )
         return results
 
     def config(self) -> Config:

@@ -8,7 +8,7 @@ from dcase_lgc.config.loading import Settings, conf_layers, merge, setting_layer
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import collect_classes, median_lengths, merge_overlaps, read_events
 from dcase_lgc.data.splits import describe_merging
-from dcase_lgc.errors import Problems, UserError, some, suggest
+from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
 from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
@@ -49,7 +49,7 @@ def training_event_seconds(config: Config) -> dict[str, float]:
 
 def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:
     unscored = sorted(set(classes) - set(reference.classes))
-    return [f"Left out of every metric, having no reference event: {some(unscored)}."] if unscored else []
+    return [f"Left out of every metric, having no reference event: {abridged(unscored)}."] if unscored else []
 
 
 def require_classes(reference: Reference, classes: Sequence[str], source: object) -> None:
@@ -70,7 +70,7 @@ def load_scores(folder: Path, table: Path, durations: Path | None, config: Confi
     require_classes(reference, raw.classes, folder)
     if late := [c for c, seconds in reference.durations.items() if raw.clips[c].times[-1] > 100 * max(seconds, 1)]:
         raise UserError(
-            f"{folder}: the scores of {some(late)} run far past the clip's end. Give seconds, not milliseconds."
+            f"{folder}: the scores of {abridged(late)} run far past the clip's end. Give seconds, not milliseconds."
         )
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
     notes += ["postprocess.clip_mask needs a model, and is not applied here."] * config.postprocess.clip_mask
@@ -93,9 +93,11 @@ def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
     classes = collect_classes(tables.values(), reference.classes)
     clips = {clip for found in tables.values() for clip in found.clips}
     if clips and clips.isdisjoint(reference.durations):
-        raise UserError(f"{path}: none of its clips ({some(sorted(clips), 3)}) is in {table}.")
+        raise UserError(f"{path}: none of its clips ({abridged(sorted(clips), 3)}) is in {table}.")
     if classes and set(classes).isdisjoint(reference.classes):
-        raise UserError(f"{path}: none of its labels ({some(classes)}) is in {table} ({some(reference.classes)}).")
+        raise UserError(
+            f"{path}: none of its labels ({abridged(classes)}) is in {table} ({abridged(reference.classes)})."
+        )
     for found in tables.values():
         found.check_times(reference.durations)
     events = {threshold: merge_overlaps(found.labels) for threshold, found in tables.items()}
@@ -108,7 +110,7 @@ def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
 
 def _extra_clips(clips: Iterable[str], reference: Reference) -> list[str]:
     extra = sorted(set(clips) - reference.durations.keys())
-    return [f"Not in the reference, so not scored ({len(extra)}): {some(extra)}."] if extra else []
+    return [f"Not in the reference, so not scored ({len(extra)}): {abridged(extra)}."] if extra else []
 
 
 def evaluate_scores(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dcase_lgc.config.schema import MOST_CLASSES
 from dcase_lgc.data.audio import clip_id
 from dcase_lgc.data.tables import format_table, read_table
-from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.files import write_text
 
 
@@ -100,7 +100,7 @@ def read_scores(folder: Path) -> Scores:
             classes = classes or names
             if set(names) != set(classes):
                 raise UserError(
-                    f"{path}: its classes differ from the other files' in {some(set(names) ^ set(classes))}."
+                    f"{path}: its classes differ from the other files' in {abridged(set(names) ^ set(classes))}."
                 )
             clips[clip] = ClipScores(times, values)
     problems.raise_any()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dcase_lgc.config.schema import Config, Part, Role, Section
 from dcase_lgc.hooks.batch import Batch
-from dcase_lgc.models.passes import Output
+from dcase_lgc.networks.passes import Output
 
 if TYPE_CHECKING:
     from dcase_lgc.hooks.step import Step, View

@@ -36,7 +36,7 @@ BUILT_IN = {
 
 def _available() -> dict[str, str]:
     installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-    return installed | {name: f"dcase_lgc.hooks.{name}:{kind}" for name, kind in BUILT_IN.items()}
+    return installed | {name: f"dcase_lgc.hooks.methods.{name}:{kind}" for name, kind in BUILT_IN.items()}
 
 
 def hook_types(config: Config) -> dict[str, type[Hook]]:

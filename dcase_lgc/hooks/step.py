@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from dcase_lgc.config.schema import Role
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hooks.batch import Batch
 from dcase_lgc.hooks.contract import Hook
 from dcase_lgc.hooks.functional import bce
-from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import Output, frozen_statistics, run_network
+from dcase_lgc.networks.passes import Output, frozen_statistics, run_network
 
 Shared = TypeVar("Shared")
 

@@ -11,8 +11,8 @@ from torch.utils.data import Dataset, Sampler
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError
-from dcase_lgc.models.dynamic import make_dynamic
-from dcase_lgc.models.passes import probe_output
+from dcase_lgc.networks.dynamic import make_dynamic
+from dcase_lgc.networks.passes import probe_output
 
 Item = tuple[Tensor, Tensor]
 """A clip's audio, and its labels as `[classes, frames]`. A weak clip's tags are in its first frame."""

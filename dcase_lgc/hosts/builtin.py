@@ -14,7 +14,7 @@ from dcase_lgc.data.audio import pad_to, read_audio
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError
 from dcase_lgc.hosts.base import Host, Item
-from dcase_lgc.models.crnn import CRNN
+from dcase_lgc.networks.crnn import CRNN
 
 
 def encode_events(events: Iterable[tuple[float, float, str]], config: Config) -> Tensor:

@@ -12,10 +12,11 @@ from torch.utils.data import Dataset
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
-from dcase_lgc.data.cache import cached_records, digest
 from dcase_lgc.data.splits import Split
+from dcase_lgc.features.cache import cached_records
+from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.files import digest
 from dcase_lgc.hosts.base import Host, Item
-from dcase_lgc.models.frontend import FrontEnd
 
 FEATURE_VERSION = 1
 

@@ -16,10 +16,9 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.annotations import EVENT_HEADER
 from dcase_lgc.data.audio import AudioFile, read_audio
-from dcase_lgc.data.cache import digest
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError
-from dcase_lgc.files import cache_folder, replacing
+from dcase_lgc.files import cache_folder, digest, replacing
 from dcase_lgc.hosts.base import Host, Item
 from dcase_lgc.hosts.checkout import find_root, import_checkout
 

@@ -15,15 +15,15 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.audio import AudioFile, stream_audio
 from dcase_lgc.evaluation.scores import ClipScores, Scores, on_frame_grid
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.windows import count_windows, cut_windows, join_windows
-from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import Output, evaluating, run_network
+from dcase_lgc.networks.passes import Output, evaluating, run_network
 
 Item = TypeVar("Item")
 
 
-class Heard(NamedTuple):
+class ClipOutput(NamedTuple):
     frames: ClipScores
     tags: NDArray[np.float32]  # [classes] clip-level scores
 
@@ -45,10 +45,10 @@ class Detector:
         with evaluating(self.network):
             return run_network(self.network, self.inputs(mel))
 
-    def scores(self, heard: Mapping[str, Heard]) -> Scores:
-        return Scores(self.config.classes, {clip: heard[clip].frames for clip in sorted(heard)})
+    def scores(self, predicted: Mapping[str, ClipOutput]) -> Scores:
+        return Scores(self.config.classes, {clip: predicted[clip].frames for clip in sorted(predicted)})
 
-    def hear_files(self, files: Mapping[str, AudioFile]) -> dict[str, Heard]:
+    def predict_files(self, files: Mapping[str, AudioFile]) -> dict[str, ClipOutput]:
         """Windows of different files share a batch, and a long file passes through a batch at a time."""
         config = self.config
         windows = (
@@ -58,7 +58,7 @@ class Detector:
         )
         frames, tags = defaultdict(list), defaultdict(list)
         expected = sum(count_windows(file.samples_at(config.data.fs), config) for file in files.values())
-        with progress_bar("Listening", expected) as advance:
+        with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
                 clips, firsts, audio = zip(*batch, strict=True)
                 mel = self.frontend.mel(torch.from_numpy(np.stack(audio)).to(self.frontend.window.device))
@@ -67,27 +67,28 @@ class Detector:
                     tags[clip].append(clip_scores)
                     advance()
         return {
-            clip: self._heard(join_windows(frames[clip]), np.max(tags[clip], axis=0), files[clip]) for clip in frames
+            clip: self._clip_output(join_windows(frames[clip]), np.max(tags[clip], axis=0), files[clip])
+            for clip in frames
         }
 
-    def hear_clips(self, clips: Clips, indices: Sequence[int] | None = None) -> dict[str, Heard]:
-        """Hear a split through its host's data set. A clip that the set would crop is heard whole, in windows."""
+    def predict_clips(self, clips: Clips, indices: Sequence[int] | None = None) -> dict[str, ClipOutput]:
+        """Predict a split through its host's data set. A clip that the set would crop is predicted whole, in windows."""
         files = list(clips.split.files.items())
         indices = range(len(clips)) if indices is None else indices
-        heard = self.hear_files(dict(files[i] for i in indices if clips.is_cropped[i]))
+        predicted = self.predict_files(dict(files[i] for i in indices if clips.is_cropped[i]))
         for batch in batched((i for i in indices if not clips.is_cropped[i]), self.config.training.batch_size_val):
             scores = self._numpy_scores(clips.take(batch)[0].transpose(1, 2))
             for index, values, tags in zip(batch, *scores, strict=True):
-                heard[files[index][0]] = self._heard(values, tags, files[index][1])
-        return heard
+                predicted[files[index][0]] = self._clip_output(values, tags, files[index][1])
+        return predicted
 
     def _numpy_scores(self, mel: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         output = self.run(mel)
         frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
         return frames.transpose(1, 2).cpu().numpy(), output.clips.cpu().numpy()
 
-    def _heard(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> Heard:
-        return Heard(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)
+    def _clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
+        return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +12,19 @@ from dcase_lgc.config.loading import Layer, describe_key, differences, merge, up
 from dcase_lgc.config.schema import Config, Role
 from dcase_lgc.data.audio import AudioFile
 from dcase_lgc.data.splits import Split
-from dcase_lgc.errors import UserError, some
+from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.postprocess import Rules, choose_rules
 from dcase_lgc.evaluation.saved import training_event_seconds
 from dcase_lgc.evaluation.scores import Scores, average
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.checkpoint import Checkpoint, probe, weights_of
 from dcase_lgc.inference.detector import Detector, batched, best_device
-from dcase_lgc.inference.energy import Energy
-from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import probe_input, refit_norms
-from dcase_lgc.models.tuning import keep_freed_memory, tune
+from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
+from dcase_lgc.networks.passes import probe_input, refit_norms
+from dcase_lgc.networks.tuning import keep_freed_memory, tune
 
 _FIXED_BY_TRAINING = ("net.", "feats.", "scaler.", "classes", "data.fs", "data.audio_max_len", "data.net_subsample")
 _PROBE_TOLERANCE = 2e-3
@@ -116,7 +114,7 @@ def checkpoint_paths(model: PathLike) -> list[Path]:
     if not path.is_dir():
         return [path]
     if seeds := results.seed_folders(path):
-        raise UserError(f"{path} holds several seeds: {some(seeds)}. Name one, or all of them for an ensemble.")
+        raise UserError(f"{path} holds several seeds: {abridged(seeds)}. Name one, or all of them for an ensemble.")
     found = sorted((path / results.MEMBERS).glob("*.ckpt")) or list(path.glob(results.BEST))
     if not found:
         raise UserError(f"{path} has no {results.BEST}. Name a run that has been validated once, or a checkpoint.")
@@ -136,7 +134,7 @@ class System:
         for member in self.members:
             if unshared := set(member.config.classes) ^ set(self.config.classes):
                 raise UserError(
-                    f"{lead.path} and {member.path} can't be averaged: only one has {some(sorted(unshared))}."
+                    f"{lead.path} and {member.path} can't be averaged: only one has {abridged(sorted(unshared))}."
                 )
         self.detectors = [member.detector(host) for member in self.members]
         self.event_seconds = lead.checkpoint.event_seconds or training_event_seconds(self.config)
@@ -150,12 +148,8 @@ class System:
         each = [member.checkpoint.cost.get("seconds") for member in self.members]
         return sum(filter(None, each)) if all(each) else None
 
-    @property
-    def training_energy(self) -> Energy:
-        return reduce(Energy.__add__, (Energy(**member.checkpoint.cost.get("energy", {})) for member in self.members))
-
     def raw_scores(self, files: Mapping[str, AudioFile]) -> Scores:
-        return average([detector.scores(detector.hear_files(files)) for detector in self.detectors])
+        return average([detector.scores(detector.predict_files(files)) for detector in self.detectors])
 
     def rules(self, scores: Scores) -> Rules:
         return choose_rules(self.config, scores, self.event_seconds)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dcase_lgc.evaluation.counts import Counter, F1Counts, PsdsCounts
 from dcase_lgc.evaluation.intervals import Floats
-from dcase_lgc.reports.entrants import Entrant, Repeat
+from dcase_lgc.reports.systems import Repeat, ScoredSystem
 
 RESAMPLES = 1000
 CONFIDENCE = 0.95
@@ -62,19 +62,19 @@ def resample(seeds: Sequence[Counts], rng: np.random.Generator) -> dict[str, Flo
     return values
 
 
-def differences_from_first(group: Sequence[Entrant], counts: Sequence[Sequence[Counts]]) -> list[Difference]:
+def differences_from_first(group: Sequence[ScoredSystem], counts: Sequence[Sequence[Counts]]) -> list[Difference]:
     if len(group) < 2:
         return []
-    (yardstick, *others), trainings, found = group, [entrant.trainings for entrant in group], []
+    (yardstick, *others), trainings, found = group, [system.trainings for system in group], []
     # Two scorings of the same runs share their luck in training, so they also meet the same draws of seeds.
     base, *rest = (
-        resample(seeds, np.random.default_rng([1, trainings.index(entrant.trainings)]))
-        for entrant, seeds in zip(group, counts, strict=True)
+        resample(seeds, np.random.default_rng([1, trainings.index(system.trainings)]))
+        for system, seeds in zip(group, counts, strict=True)
     )
-    for entrant, drawn in zip(others, rest, strict=True):
+    for system, drawn in zip(others, rest, strict=True):
         for metric in (name for name in drawn if name in base):
             low, high = np.quantile(drawn[metric] - base[metric], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-            value = float(np.mean(entrant.values(metric)) - np.mean(yardstick.values(metric)))
-            covers_seeds = min(len(entrant.repeats), len(yardstick.repeats)) > 1
-            found.append(Difference(entrant.name, yardstick.name, metric, value, float(low), float(high), covers_seeds))
+            value = float(np.mean(system.values(metric)) - np.mean(yardstick.values(metric)))
+            covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1
+            found.append(Difference(system.name, yardstick.name, metric, value, float(low), float(high), covers_seeds))
     return found

@@ -12,7 +12,7 @@ from dcase_lgc.files import PathLike, optional_path, write_text
 from dcase_lgc.reports import summary
 from dcase_lgc.reports.bootstrap import Difference, count, differences_from_first
 from dcase_lgc.reports.curves import curves
-from dcase_lgc.reports.entrants import comparable_groups, load_entrants
+from dcase_lgc.reports.systems import comparable_groups, load_systems
 from dcase_lgc.reports.table import Table
 
 PAGE = "comparison.html"
@@ -32,7 +32,7 @@ class _Section:
 
 
 def compare(
-    *systems: PathLike,
+    *paths: PathLike,
     out: PathLike | None = None,
     reference: PathLike | None = None,
     durations: PathLike | None = None,
@@ -41,12 +41,12 @@ def compare(
 
     `out` receives one self-contained page, and the tables as Markdown, CSV and LaTeX.
     """
-    if not systems:
+    if not paths:
         raise UserError("Name at least one run folder.")
-    entrants = load_entrants([Path(system) for system in systems], optional_path(reference), optional_path(durations))
-    groups, sections, found = comparable_groups(entrants), [], []
+    systems = load_systems([Path(path) for path in paths], optional_path(reference), optional_path(durations))
+    groups, sections, found = comparable_groups(systems), [], []
     for number, group in enumerate(groups, start=1):
-        counts = [[count(repeat) for repeat in entrant.repeats] for entrant in group]
+        counts = [[count(repeat) for repeat in system.repeats] for system in group]
         title = (
             "Measured"
             if len(groups) == 1
@@ -56,10 +56,10 @@ def compare(
         tables = [summary.main_table(group, title), *([summary.difference_table(differences)] if differences else [])]
         sections.append(_Section(tables, curves(group, counts) if out else {}, summary.class_tables(group)))
         found += differences
-    published = summary.published_table(entrants)
+    published = summary.published_table(systems)
     tables = [*(table for section in sections for table in section.tables), published]
     if out:
-        _write(Path(out), tables, _render(sections, [summary.conf_table(entrants), published]))
+        _write(Path(out), tables, _render(sections, [summary.conf_table(systems), published]))
     return Comparison(tables, found)
 
 

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from dcase_lgc.evaluation.counts import PsdsCounts
 from dcase_lgc.evaluation.criteria import METRIC_TITLES, MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS
 from dcase_lgc.reports.bootstrap import Counts
-from dcase_lgc.reports.entrants import Entrant
 from dcase_lgc.reports.figures import as_svg, colour, drawing
+from dcase_lgc.reports.systems import ScoredSystem
 
 Line = tuple[ArrayLike, ArrayLike]
 
 
-def curves(group: Sequence[Entrant], counts: Sequence[Sequence[Counts]]) -> dict[str, bytes]:
+def curves(group: Sequence[ScoredSystem], counts: Sequence[Sequence[Counts]]) -> dict[str, bytes]:
     charts: dict[tuple[str, str, str], list[list[Line]]] = {}
     for metric in SCENARIOS:
         labels = (
@@ -37,22 +37,20 @@ def _staircase(counts: PsdsCounts) -> Line:
     return np.append(rates, MOST_FALSE_POSITIVES_PER_HOUR).repeat(2)[1:-1], ratios.repeat(2)
 
 
-def _learning(entrant: Entrant, figure: str) -> list[Line]:
-    histories = (
-        [epoch for epoch in repeat.metrics.get("history", []) if figure in epoch] for repeat in entrant.repeats
-    )
+def _learning(system: ScoredSystem, figure: str) -> list[Line]:
+    histories = ([epoch for epoch in repeat.metrics.get("history", []) if figure in epoch] for repeat in system.repeats)
     return [
         ([epoch["step"] for epoch in epochs], [epoch[figure] for epoch in epochs]) for epochs in histories if epochs
     ]
 
 
-def _chart(group: Sequence[Entrant], lines: list[list[Line]], title: str, across: str, up: str) -> bytes:
+def _chart(group: Sequence[ScoredSystem], lines: list[list[Line]], title: str, across: str, up: str) -> bytes:
     """One colour for each system, and one line for each of its seeds."""
     with drawing(5.2, 3.6) as figure:
         axes, legend = figure.subplots(), {}
-        for index, (entrant, seeds) in enumerate(zip(group, lines, strict=True)):
+        for index, (system, seeds) in enumerate(zip(group, lines, strict=True)):
             for x, y in seeds:
-                (legend[entrant.name],) = axes.plot(
+                (legend[system.name],) = axes.plot(
                     x, y, color=colour(index), linewidth=1.2, marker="." * (np.size(x) == 1)
                 )
         axes.set(title=title, xlabel=across, ylabel=up, xlim=(0, None), ylim=(0, None))

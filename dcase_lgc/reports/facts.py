@@ -11,7 +11,7 @@ from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.hooks.registry import hook_types
 from dcase_lgc.hosts import Host
 from dcase_lgc.inference.system import System
-from dcase_lgc.models.passes import probe_output
+from dcase_lgc.networks.passes import probe_output
 
 
 def complexity(config: Config, host: Host) -> tuple[int, int]:

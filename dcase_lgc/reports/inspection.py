@@ -18,14 +18,14 @@ from dcase_lgc.errors import UserError, suggest
 from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.files import PathLike, write_json
 from dcase_lgc.hooks import Setup
-from dcase_lgc.hooks.prototypes import PrototypeContrast
+from dcase_lgc.hooks.methods.prototypes import PrototypeContrast
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import batched
 from dcase_lgc.inference.system import System
-from dcase_lgc.inference.testing import load_system_and_split
-from dcase_lgc.reports.entrants import short_names
 from dcase_lgc.reports.figures import colour, drawing, write_png
+from dcase_lgc.reports.systems import short_names
 from dcase_lgc.reports.timeline import draw_timeline
+from dcase_lgc.training.testing import load_system_and_split
 
 MOST_FRAMES_MEASURED = 100_000
 FRAMES_DRAWN = 2000

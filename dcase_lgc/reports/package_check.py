@@ -10,7 +10,7 @@ from typing import Any
 from dcase_lgc.config.documents import read_yaml, validate
 from dcase_lgc.data.annotations import read_events
 from dcase_lgc.data.audio import clip_id, find_audio
-from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.evaluation.decoding import psds_thresholds
 from dcase_lgc.evaluation.outputs import operating_point_name
 from dcase_lgc.evaluation.scores import read_scores
@@ -74,7 +74,7 @@ def _check_detections(system: Path, clips: Collection[str] | None, problems: Pro
     folder = package.operating_points_folder(system)
     points = [folder / operating_point_name(threshold) for threshold in psds_thresholds(package.THRESHOLD_COUNT)]
     if absent := [path.name for path in points if not path.is_file()]:
-        problems.append(f"{folder}: {len(absent)} operating points are missing: {some(absent)}.")
+        problems.append(f"{folder}: {len(absent)} operating points are missing: {abridged(absent)}.")
     found: set[str] = set()
     for path in [package.decisions_path(system), *filter(Path.is_file, points)]:
         with problems.gather():
@@ -98,4 +98,4 @@ def _clip_problems(place: Path, found: set[str], expected: Collection[str]) -> l
         "are missing": sorted(set(expected) - found),
         "are not in the evaluation set": sorted(found - set(expected)),
     }
-    return [f"{place}: {len(clips)} clips {kind}: {some(clips, 20)}." for kind, clips in kinds.items() if clips]
+    return [f"{place}: {len(clips)} clips {kind}: {abridged(clips, 20)}." for kind, clips in kinds.items() if clips]

@@ -14,12 +14,12 @@ from dcase_lgc.evaluation.outputs import Outputs, write_operating_points
 from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.evaluation.scores import write_scores
 from dcase_lgc.files import PathLike, replacing, write_text
-from dcase_lgc.inference.energy import Energy, EnergyMeter
 from dcase_lgc.inference.predict import Prediction, Predictor
 from dcase_lgc.reports import package
 from dcase_lgc.reports.facts import known_facts
 from dcase_lgc.reports.meta import for_system
 from dcase_lgc.reports.package_check import check_submission, meta_problems
+from dcase_lgc.training.energy import Energy, EnergyMeter
 
 
 def submit(

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from dcase_lgc.config.loading import flatten, load_config
 from dcase_lgc.config.schema import Config
-from dcase_lgc.errors import some
+from dcase_lgc.errors import abridged
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.outputs import measure
 from dcase_lgc.evaluation.postprocess import describe_rule
 from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics
 from dcase_lgc.reports.bootstrap import Difference
-from dcase_lgc.reports.entrants import Entrant, Repeat
 from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED
+from dcase_lgc.reports.systems import Repeat, ScoredSystem
 from dcase_lgc.reports.table import Table
 
 ABSENT = "\N{EN DASH}"
@@ -35,7 +35,7 @@ def scoring_notes(metrics: Metrics) -> list[str]:
         metrics["clips"],
         "scored" if metrics["eventless_clips"] == "keep" else "dropped, by the official rule",
     )
-    missing = f" Missing: {some(clips['missing'])}." if clips["missing"] else ""
+    missing = f" Missing: {abridged(clips['missing'])}." if clips["missing"] else ""
     kind = f" PSDS is at {metrics['thresholds']} thresholds." if metrics["thresholds"] else ""
     return [
         f"{clips['scored']} of {clips['listed']} clips; those without events are {rule}.{kind}{missing}",
@@ -62,12 +62,12 @@ def rules_table(folder: Path) -> Table:
     return Table(f"Tuned for {folder}", ["Class", "Post-processing", "Threshold"], rows)
 
 
-def title_of(entrant: Entrant) -> str:
-    return entrant.name + " (DEMO)" * entrant.first.get("demo", False)
+def title_of(system: ScoredSystem) -> str:
+    return system.name + " (DEMO)" * system.first.get("demo", False)
 
 
-def main_table(group: Sequence[Entrant], title: str = "Measured") -> Table:
-    names = [name for name in METRIC_TITLES if name != "segment_f1" and any(entrant.values(name) for entrant in group)]
+def main_table(group: Sequence[ScoredSystem], title: str = "Measured") -> Table:
+    names = [name for name in METRIC_TITLES if name != "segment_f1" and any(system.values(name) for system in group)]
     rows = [
         [
             title_of(e),
@@ -78,17 +78,17 @@ def main_table(group: Sequence[Entrant], title: str = "Measured") -> Table:
         ]
         for e in group
     ]
-    notes = list(dict.fromkeys(note for entrant in group for note in scoring_notes(entrant.first)))
-    notes += ["± is the standard deviation over seeds."] * any(len(entrant.repeats) > 1 for entrant in group)
-    notes += [DEMO_NOTICE] * any(entrant.first.get("demo", False) for entrant in group)
+    notes = list(dict.fromkeys(note for system in group for note in scoring_notes(system.first)))
+    notes += ["± is the standard deviation over seeds."] * any(len(system.repeats) > 1 for system in group)
+    notes += [DEMO_NOTICE] * any(system.first.get("demo", False) for system in group)
     return Table(
         title, ["System", "Model", "Seeds", *(METRIC_TITLES[name] for name in names), "Training", "kWh"], rows, notes
     )
 
 
-def _cost(entrant: Entrant) -> list[str]:
-    seconds = [value for value in entrant.values("train_seconds") if value]
-    energies = [repeat.metrics.get("energy", {}).get("train", {}) for repeat in entrant.repeats]
+def _cost(system: ScoredSystem) -> list[str]:
+    seconds = [value for value in system.values("train_seconds") if value]
+    energies = [repeat.metrics.get("energy", {}).get("train", {}) for repeat in system.repeats]
     kwh = "unmeasured"
     if all(energy.get("kwh") for energy in energies):
         is_estimate = any(energy["kind"] == "estimated" for energy in energies)
@@ -112,9 +112,9 @@ def difference_table(found: Sequence[Difference]) -> Table:
     )
 
 
-def class_tables(group: Sequence[Entrant]) -> list[Table]:
-    def cell(entrant: Entrant, label: str, metric: str) -> str:
-        return mean_and_spread([r.metrics["per_class"][label][metric] for r in entrant.repeats if metric in r.metrics])
+def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:
+    def cell(system: ScoredSystem, label: str, metric: str) -> str:
+        return mean_and_spread([r.metrics["per_class"][label][metric] for r in system.repeats if metric in r.metrics])
 
     labels, header = (
         list(group[0].first["per_class"]),
@@ -127,12 +127,12 @@ def class_tables(group: Sequence[Entrant]) -> list[Table]:
             [[label, *(cell(e, label, metric) for e in group)] for label in labels],
         )
         for metric in ("psds1", "psds2", "event_f1", "intersection_f1")
-        if any(entrant.values(metric) for entrant in group)
+        if any(system.values(metric) for system in group)
     ]
 
 
-def conf_table(entrants: Sequence[Entrant]) -> Table:
-    confs = {entrant.name: _settings(entrant.config) for entrant in entrants if entrant.config}
+def conf_table(systems: Sequence[ScoredSystem]) -> Table:
+    confs = {system.name: _settings(system.config) for system in systems if system.config}
     rows = []
     for key in sorted({key for conf in confs.values() for key in conf} - {"training.seed"}):
         cells = [conf.get(key, ABSENT) for conf in confs.values()]
@@ -148,19 +148,19 @@ def _settings(config: Config) -> dict[str, str]:
     return {key: str(value) for key, value in (flatten(config.as_dict()) | hooks).items() if value is not None}
 
 
-def published_table(entrants: Sequence[Entrant]) -> Table:
+def published_table(systems: Sequence[ScoredSystem]) -> Table:
     """The published figures, joined by those of our systems that were scored on the same clips in the same way."""
     rows = [
         [p.system, f"published, {p.source}", *(ABSENT if value is None else f"{value:.3f}" for value in p[2:])]
         for p in PUBLISHED
     ]
-    alike = [e for e in entrants if e.first["reference"] == DESED_VALIDATION and e.first["thresholds"] == 50]
-    for entrant in alike:
-        official = [_by_official_rule(repeat) for repeat in entrant.repeats]
+    alike = [e for e in systems if e.first["reference"] == DESED_VALIDATION and e.first["thresholds"] == 50]
+    for system in alike:
+        official = [_by_official_rule(repeat) for repeat in system.repeats]
         figures = (
             mean_and_spread([each[name] for each in official if name in each]) for name in _SHARED_WITH_PUBLISHED
         )
-        rows.append([title_of(entrant), f"measured, {entrant.first['model']}", *figures])
+        rows.append([title_of(system), f"measured, {system.first['model']}", *figures])
     note = (
         "50 thresholds; clips without events are dropped, by the official rule."
         if alike

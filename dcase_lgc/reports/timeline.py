@@ -13,8 +13,8 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import AudioFile, stream_audio
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD
 from dcase_lgc.evaluation.scores import Scores
+from dcase_lgc.features.frontend import FrontEnd, decibels
 from dcase_lgc.inference.windows import cut_windows
-from dcase_lgc.models.frontend import FrontEnd, decibels
 from dcase_lgc.reports.figures import colour, drawing, write_png
 
 MOST_COLUMNS = 3000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
-from dcase_lgc.training.feed import World
+from dcase_lgc.training.loader import World
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from dcase_lgc.config.format import FORMAT
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.errors import RunError
@@ -10,12 +11,12 @@ from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.files import write_json
-from dcase_lgc.inference.checkpoint import Checkpoint
-from dcase_lgc.inference.energy import Energy, EnergyMeter
 from dcase_lgc.inference.system import Member
-from dcase_lgc.inference.testing import hear_split, save_test_scores, score_models
-from dcase_lgc.inference.tune import fit_and_store, save_validation_scores
+from dcase_lgc.networks.checkpoint import Checkpoint
+from dcase_lgc.training.energy import Energy, EnergyMeter
 from dcase_lgc.training.plan import Plan
+from dcase_lgc.training.testing import predict_split, save_test_scores, score_models
+from dcase_lgc.training.tune import fit_and_store, save_validation_scores
 
 
 def finish(plan: Plan, folder: Path) -> None:
@@ -26,7 +27,7 @@ def finish(plan: Plan, folder: Path) -> None:
     best.checkpoint.write(best.path)
     config = _validate(plan, best, folder)
     progress, energy = last.training["progress"], {"train": last.cost["energy"]}
-    metrics: Metrics = {"format": results.FORMAT, "model": config.training.report}
+    metrics: Metrics = {"format": FORMAT, "model": config.training.report}
     if config.training.test:
         say(f"Testing the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
         metrics, used = _test(plan, best, config, folder)
@@ -40,7 +41,7 @@ def finish(plan: Plan, folder: Path) -> None:
 def _validate(plan: Plan, best: Member, folder: Path) -> Config:
     """Save the scores that `tune` works from, and tune now if the conf asks. Returns the conf to test with."""
     if split := plan.corpus.splits.get("synth_val"):
-        save_validation_scores(hear_split([best.detector(plan.host)], split, plan.host), Reference.of(split), folder)
+        save_validation_scores(predict_split([best.detector(plan.host)], split, plan.host), Reference.of(split), folder)
     return fit_and_store([best], folder) if plan.config.postprocess.awaits_tuning else plan.config
 
 
@@ -48,9 +49,9 @@ def _test(plan: Plan, best: Member, config: Config, folder: Path) -> tuple[Metri
     split, host = plan.corpus.splits["test"], plan.host
     reported, *others = dict.fromkeys([config.training.report, *best.checkpoint.networks])
     with EnergyMeter() as meter:
-        raw = {str(reported): hear_split([best.detector(host, reported)], split, host)}
+        raw = {str(reported): predict_split([best.detector(host, reported)], split, host)}
         energy = meter.read()
-    raw |= {role: hear_split([best.detector(host, role)], split, host) for role in others}
+    raw |= {role: predict_split([best.detector(host, role)], split, host) for role in others}
     save_test_scores(raw, Reference.of(split), folder)
     try:
         return score_models(raw, Reference.of(split), config, plan.event_seconds, folder), energy

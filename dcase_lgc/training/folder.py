@@ -8,10 +8,10 @@ from filelock import FileLock, Timeout
 
 from dcase_lgc.config.loading import differences
 from dcase_lgc.config.schema import Config
-from dcase_lgc.errors import UserError, some
+from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation import results
 from dcase_lgc.files import PARTIAL
-from dcase_lgc.inference.checkpoint import Checkpoint
+from dcase_lgc.networks.checkpoint import Checkpoint
 
 _LOCK = ".lock"
 _REMEDY = "Nothing was changed; name another folder with --out."
@@ -39,7 +39,7 @@ def _require_same(folder: Path, config: Config, but: str = "") -> None:
         if key != but
     ]
     if described:
-        raise UserError(f"{folder} holds a run of another conf: {some(described, 5)}. {_REMEDY}")
+        raise UserError(f"{folder} holds a run of another conf: {abridged(described, 5)}. {_REMEDY}")
 
 
 @contextmanager

@@ -12,20 +12,20 @@ from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import PARTS, Config, Part
 from dcase_lgc.console import say
 from dcase_lgc.data.annotations import median_lengths
-from dcase_lgc.data.cache import digest
 from dcase_lgc.data.corpus import Corpus, gather_corpus
 from dcase_lgc.data.splits import Split, is_present
-from dcase_lgc.errors import Problems, UserError, some
+from dcase_lgc.errors import Problems, UserError, abridged
+from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.files import digest
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.registry import build_hooks
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.checkpoint import Checkpoint
 from dcase_lgc.inference.system import checkpoint_paths
-from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import probe_input, probe_output
-from dcase_lgc.models.tuning import convolve_in_bfloat16, keep_freed_memory, tune
-from dcase_lgc.training.feed import Entry, Feed
+from dcase_lgc.networks.checkpoint import Checkpoint
+from dcase_lgc.networks.passes import probe_input, probe_output
+from dcase_lgc.networks.tuning import convolve_in_bfloat16, keep_freed_memory, tune
+from dcase_lgc.training.loader import BatchLoader, Entry
 from dcase_lgc.training.task import Task
 from dcase_lgc.training.validation import Validator
 
@@ -66,7 +66,7 @@ class Plan:
             lacking := set(corpus.classes) - set(plan.event_seconds)
         ):
             raise UserError(
-                f"postprocess.filter: classwise_median needs strong training events of {some(sorted(lacking))}."
+                f"postprocess.filter: classwise_median needs strong training events of {abridged(sorted(lacking))}."
             )
         return plan
 
@@ -123,10 +123,10 @@ class Plan:
         weak = parts.get("weak", [])
         order, kept = np.random.RandomState(config.training.seed).permutation(len(weak)), _weak_kept(config, len(weak))
         parts["weak"], held_out = ([weak[i] for i in sorted(chosen)] for chosen in (order[:kept], order[kept:]))
-        feed = Feed(parts, config, self.host)
+        loader = BatchLoader(parts, config, self.host)
         if config.scaler.statistic == "dataset" and is_fresh:
-            frontend.fit(batch.mel for batch in feed.every_clip())
-        task = self.host.task_class(Task)(config, student, frontend, hooks, feed)
+            frontend.fit(batch.mel for batch in loader.every_clip())
+        task = self.host.task_class(Task)(config, student, frontend, hooks, loader)
         return task, Validator(config, clips.get("synth_val"), held_out, self.event_seconds)
 
 
@@ -146,7 +146,7 @@ def _how_to_go_without(config: Config, absent: list[str]) -> str:
     settings += ["training.test=false"] * ("test" in absent)
     if not any(shares[:2]):
         return "No labelled training split was found. --data must name the folder that holds audio/ and metadata/."
-    return f"Correct the paths or, to go without {some(absent)}, add --set {' --set '.join(settings)}."
+    return f"Correct the paths or, to go without {abridged(absent)}, add --set {' --set '.join(settings)}."
 
 
 def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:
@@ -162,7 +162,7 @@ def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:
             if (usable := _weak_kept(config, found) if part == "weak" else found) < needed:
                 held = f", {usable} of them for training" if usable != found else ""
                 problems.append(
-                    f"{some(names)}: {some(split.folder for split in splits)} has {found} clips{held}, "
+                    f"{abridged(names)}: {abridged(split.folder for split in splits)} has {found} clips{held}, "
                     f"but a step needs {needed}. Add clips, or lower that share of training.batch_size."
                 )
     for name in ("synth_val", "test"):
@@ -184,4 +184,4 @@ def _start_from(model: Path, network: nn.Module, config: Config) -> None:
     }
     network.load_state_dict(taken, strict=False)
     reset = dict.fromkeys(name.rpartition(".")[0] for name in fresh if name not in taken)
-    say(f"Starting from {model}. Layers reset: {some(reset, 100) or 'none'}.")
+    say(f"Starting from {model}. Layers reset: {abridged(reset, 100) or 'none'}.")

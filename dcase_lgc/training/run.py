@@ -16,11 +16,11 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from dcase_lgc.console import say
 from dcase_lgc.evaluation import results
-from dcase_lgc.inference.checkpoint import Checkpoint
+from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.training.cluster import Cluster
+from dcase_lgc.training.epochs import EpochManager, restore
 from dcase_lgc.training.finish import finish
 from dcase_lgc.training.folder import claimed, read_last
-from dcase_lgc.training.keeper import Keeper, restore
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.task import Task
 
@@ -45,9 +45,9 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
             fresh = Checkpoint(
                 plan.config.as_dict(), {}, event_seconds=plan.event_seconds, demo=demo, training={"identity": identity}
             )
-            keeper = Keeper(plan, task, validator, folder, last or fresh)
-            with keeper.resources:
-                fit(task, cluster, [keeper], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
+            manager = EpochManager(plan, task, validator, folder, last or fresh)
+            with manager.resources:
+                fit(task, cluster, [manager], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
         if writes:
             finish(plan, folder)
 
@@ -55,7 +55,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
 def fit(
     task: Task, cluster: Cluster, callbacks: Sequence[pl.Callback], logger: TensorBoardLogger | None = None
 ) -> None:
-    training, on_gpu, task.feed.world = task.config.training, torch.cuda.is_available(), cluster.world
+    training, on_gpu, task.loader.world = task.config.training, torch.cuda.is_available(), cluster.world
     if on_gpu and training.tuned:
         _keep_features_on(torch.device("cuda", cluster.local_rank), task)
     # A hook's parameters may sit out some steps, which DDP has to be told.
@@ -85,9 +85,9 @@ def fit(
 
 
 def _keep_features_on(device: torch.device, task: Task) -> None:
-    needed = sum(clips.stored_bytes for clips in task.feed.sources)
-    if task.feed.is_cached and needed < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-        for clips in task.feed.sources:
+    needed = sum(clips.stored_bytes for clips in task.loader.sources)
+    if task.loader.is_cached and needed < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        for clips in task.loader.sources:
             clips.keep_on(device)
 
 

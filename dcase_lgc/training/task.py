@@ -12,12 +12,12 @@ from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader, Sampler
 
 from dcase_lgc.config.schema import Config, Role
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hooks import Batch, Epoch, Hook, Step
 from dcase_lgc.hooks.registry import name_seed
 from dcase_lgc.inference.detector import Detector
-from dcase_lgc.models.frontend import FrontEnd
-from dcase_lgc.models.passes import Output
-from dcase_lgc.training.feed import Feed, derive_seed
+from dcase_lgc.networks.passes import Output
+from dcase_lgc.training.loader import BatchLoader, derive_seed
 from dcase_lgc.training.schedule import Schedule
 
 _STEP_DRAWS, _EPOCH_DRAWS = 1, 2
@@ -40,11 +40,11 @@ class Task(pl.LightningModule):
     sed_teacher: nn.Module | None
 
     def __init__(
-        self, config: Config, student: nn.Module, frontend: FrontEnd, hooks: Mapping[str, Hook], feed: Feed
+        self, config: Config, student: nn.Module, frontend: FrontEnd, hooks: Mapping[str, Hook], loader: BatchLoader
     ) -> None:
         self.init_base(config, student)
-        self.config, self.feed, self.methods = config, feed, dict(hooks)
-        self.schedule, self.progress = Schedule(config, feed.steps_per_epoch), Progress()
+        self.config, self.loader, self.methods = config, loader, dict(hooks)
+        self.schedule, self.progress = Schedule(config, loader.steps_per_epoch), Progress()
         roles = (config.training.report, config.training.select_by)
         has_teacher = "teacher" in roles or any(hook.needs_teacher for hook in hooks.values())
         self.sed_student = student
@@ -72,11 +72,11 @@ class Task(pl.LightningModule):
         return self.opt
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        workers = 0 if self.feed.is_cached else min(self.config.training.num_workers, torch.get_num_threads() - 1)
+        workers = 0 if self.loader.is_cached else min(self.config.training.num_workers, torch.get_num_threads() - 1)
         if "fork" not in torch.multiprocessing.get_all_start_methods():
             workers = 0  # a checkout's data sets can't be pickled into a fresh process
         return DataLoader(
-            self.feed,
+            self.loader,
             None,
             sampler=_ThisEpoch(self),
             num_workers=workers,
@@ -93,7 +93,7 @@ class Task(pl.LightningModule):
         self.share_buffers()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        self._seed(_STEP_DRAWS, self.progress.epoch * self.feed.batches_per_epoch + batch_idx)
+        self._seed(_STEP_DRAWS, self.progress.epoch * self.loader.batches_per_epoch + batch_idx)
         ramp = self.schedule.ramp(self.progress.step + 1)
         self.step = Step(batch, self.frontend, self.networks, self.methods, ramp, self.config.training.const_max * ramp)
         return self.step.loss()
@@ -117,7 +117,7 @@ class Task(pl.LightningModule):
 
     def share_buffers(self) -> None:
         """Give every rank the first one's buffers: on CPUs each gathers its own batch-norm statistics."""
-        if self.feed.world.size > 1:
+        if self.loader.world.size > 1:
             for buffer in self.buffers():
                 shared = buffer.contiguous()
                 distributed.broadcast(shared, 0)
@@ -135,20 +135,20 @@ class Task(pl.LightningModule):
 
     def _seed(self, purpose: int, number: int) -> None:
         """No draw depends on an earlier one, so neither validation nor a restart can change the run."""
-        keys = (self.config.training.seed, purpose, number, self.feed.world.rank)
+        keys = (self.config.training.seed, purpose, number, self.loader.world.rank)
         torch.manual_seed(derive_seed(*keys))
         for name, hook in self.methods.items():
             hook.rng = np.random.default_rng([*keys, name_seed(name)])
 
     def _survey(self, role: Role) -> Iterator[tuple[Batch, Output]]:
         detector = self.detector(role)
-        for batch in self.feed.every_clip():
+        for batch in self.loader.every_clip():
             yield batch.to(self.device), detector.run(batch.mel)
 
 
 class _ThisEpoch(Sampler[int]):
     def __init__(self, task: Task) -> None:
-        self.progress, self.length = task.progress, task.feed.batches_per_epoch
+        self.progress, self.length = task.progress, task.loader.batches_per_epoch
 
     def __len__(self) -> int:
         return self.length

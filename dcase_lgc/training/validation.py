@@ -12,8 +12,8 @@ from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decode
 from dcase_lgc.evaluation.postprocess import choose_rules, postprocess
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.detector import Detector, Heard
-from dcase_lgc.training.feed import Entry, World
+from dcase_lgc.inference.detector import ClipOutput, Detector
+from dcase_lgc.training.loader import Entry, World
 
 
 def tagging_f1(found: NDArray[np.bool_], true: NDArray[np.bool_]) -> float:
@@ -46,14 +46,17 @@ class Validator:
         if not self.weak:
             return {}
         clips = self.weak[0][0]
-        heard, tags = _hear(detector, clips, [index for _, index in self.weak], world), clips.split.rows_by_clip()
-        true = np.array([[(name,) in tags[clip] for name in self.config.classes] for clip in heard])
-        return {"weak_f1": tagging_f1(np.array([one.tags for one in heard.values()]) > DECISION_THRESHOLD, true)}
+        predicted, tags = (
+            _predict(detector, clips, [index for _, index in self.weak], world),
+            clips.split.rows_by_clip(),
+        )
+        true = np.array([[(name,) in tags[clip] for name in self.config.classes] for clip in predicted])
+        return {"weak_f1": tagging_f1(np.array([one.tags for one in predicted.values()]) > DECISION_THRESHOLD, true)}
 
     def _on_strong_clips(self, detector: Detector, world: World) -> dict[str, float]:
         if not self.strong or not self.counter:
             return {}
-        raw = detector.scores(_hear(detector, self.strong, range(len(self.strong)), world))
+        raw = detector.scores(_predict(detector, self.strong, range(len(self.strong)), world))
         scores = postprocess(raw, choose_rules(self.config, raw, self.event_seconds))
         decisions, *points = decode(scores, [DECISION_THRESHOLD, *self.config.training.val_thresholds])
         return {
@@ -62,10 +65,10 @@ class Validator:
         }
 
 
-def _hear(detector: Detector, clips: Clips, indices: Sequence[int], world: World) -> dict[str, Heard]:
-    """Each rank hears its own slice, and all get the whole."""
-    heard = detector.hear_clips(clips, indices[world.rank :: world.size])
-    slices = [heard] * world.size
+def _predict(detector: Detector, clips: Clips, indices: Sequence[int], world: World) -> dict[str, ClipOutput]:
+    """Each rank predicts its own slice, and all get the whole."""
+    predicted = detector.predict_clips(clips, indices[world.rank :: world.size])
+    slices = [predicted] * world.size
     if world.size > 1:
-        distributed.all_gather_object(slices, heard)
+        distributed.all_gather_object(slices, predicted)
     return {clip: one for part in slices for clip, one in part.items()}

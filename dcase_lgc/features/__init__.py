@@ -1,0 +1,1 @@
+"""What a network reads: the front end, and the cache of its output."""

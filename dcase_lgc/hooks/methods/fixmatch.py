@@ -1,0 +1,61 @@
+"""FixMatch pseudo-labelling for sigmoid outputs (Gong et al.)."""
+
+from typing import Self
+
+from pydantic import NonNegativeFloat, model_validator
+from torch import Tensor
+
+from dcase_lgc.config.schema import Fraction
+from dcase_lgc.hooks import Hook, Section, Step
+from dcase_lgc.hooks.functional import bce, roll_clips, roll_time
+from dcase_lgc.hooks.methods.filteraug import equalise
+from dcase_lgc.hooks.methods.specaug import Masks, mask
+from dcase_lgc.hooks.methods.time_shift import normal_shifts
+
+
+def pseudo_labels(scores: Tensor, lower: float, upper: float) -> tuple[Tensor, Tensor]:
+    """Which entries are accepted as positives, and which as negatives."""
+    return (scores > upper).float(), (scores < lower).float()
+
+
+def pseudo_label_loss(scores: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
+    """A mean over all entries, so that the loss grows as more of them are accepted."""
+    return (bce(scores, positives) * (positives + negatives)).mean()
+
+
+class FixMatch(Hook):
+    class Options(Section):
+        weight: NonNegativeFloat = 1
+        upper: Fraction = 0.7
+        lower: Fraction = 0.05
+        frames: bool = False
+        shift_seconds: NonNegativeFloat = 1.44
+        masks: Masks = Masks()
+
+        @model_validator(mode="after")
+        def _leaves_a_gap(self) -> Self:
+            if self.lower > self.upper:
+                raise ValueError("lower must not exceed upper")
+            return self
+
+    options: Options
+    needs_parts = ("unlabelled",)
+
+    def losses(self, step: Step) -> dict[str, Tensor]:
+        options, config = self.options, self.setup.config
+        weak_view, clips = step.main.student.part(step.batch.unlabelled), step.batch.only("unlabelled")
+        shifts = normal_shifts(len(clips), options.shift_seconds / config.frame_seconds, self.rng)
+        mel = roll_time(clips, shifts, config.data.net_subsample).mel
+        strong_view = step.view(
+            clips.with_mel(mask(equalise(mel, "linear", self.rng), options.masks, self.rng))
+        ).student
+        pairs = {"clips": (strong_view.clips, weak_view.clips.detach())}
+        if options.frames:
+            pairs["frames"] = (strong_view.frames, roll_clips(weak_view.frames.detach(), shifts))
+        terms = {}
+        for level, (scores, guesses) in pairs.items():
+            positives, negatives = pseudo_labels(guesses, options.lower, options.upper)
+            step.log(f"fixmatch/{level}_accepted_positive", positives.mean())
+            step.log(f"fixmatch/{level}_accepted_negative", negatives.mean())
+            terms[level] = options.weight * step.ramp * pseudo_label_loss(scores, positives, negatives)
+        return terms

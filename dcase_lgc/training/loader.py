@@ -1,0 +1,77 @@
+"""Training batches. Each is a pure function of the seed and its number, which is what makes resuming exact."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, RandomSampler
+
+from dcase_lgc.config.schema import PARTS, Config, Part
+from dcase_lgc.hooks import Batch
+from dcase_lgc.hosts import Host
+from dcase_lgc.hosts.clips import Clips, seeded
+from dcase_lgc.inference.detector import batched
+
+Entry = tuple[Clips, int]
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's place among those that train one model together."""
+
+    rank: int = 0
+    size: int = 1
+
+
+def derive_seed(*keys: int) -> int:
+    return int(np.random.SeedSequence(keys).generate_state(1)[0])
+
+
+class BatchLoader(Dataset[Batch]):
+    def __init__(self, parts: Mapping[Part, list[Entry]], config: Config, host: Host) -> None:
+        self.parts, self.config, self.host = parts, config, host
+        self.world = World()
+        self.shares = {part: share for part, share in zip(PARTS, config.training.batch_size, strict=True) if share}
+        self.entries = [entry for part in self.shares for entry in parts[part]]
+        self.sources = list(dict.fromkeys(clips for clips, _ in self.entries))
+        self._planned: tuple[int, list[list[int]]] | None = None
+        self.steps_per_epoch = len(self._plan(0)) // config.training.accumulate_batches
+        self.batches_per_epoch = self.steps_per_epoch * config.training.accumulate_batches
+
+    @property
+    def is_cached(self) -> bool:
+        return all(clips.is_cached.all() for clips in self.sources)
+
+    def _plan(self, epoch: int) -> list[list[int]]:
+        if not self._planned or self._planned[0] != epoch:
+            seed = derive_seed(self.config.training.seed, epoch)
+            generator = torch.Generator().manual_seed(seed)
+            samplers = [RandomSampler(range(len(self.parts[part])), generator=generator) for part in self.shares]
+            with seeded([seed]):
+                self._planned = epoch, [list(b) for b in self.host.batch_sampler(samplers, list(self.shares.values()))]
+        return self._planned[1]
+
+    def __getitem__(self, number: int) -> Batch:
+        """This rank's slice of each part of batch `number`, counted from the start of the run."""
+        epoch, position = divmod(number, self.batches_per_epoch)
+        # Every share is a multiple of the world's size, so striding splits each part evenly.
+        indices = self._plan(epoch)[position][self.world.rank :: self.world.size]
+        strong, weak, unlabelled = (share // self.world.size for share in self.config.training.batch_size)
+        return self._assemble([self.entries[i] for i in indices], (strong, weak, unlabelled), number)
+
+    def every_clip(self) -> Iterator[Batch]:
+        for part in self.shares:
+            for entries in batched(self.parts[part], self.config.training.batch_size_val):
+                strong, weak, unlabelled = (len(entries) * (other == part) for other in PARTS)
+                yield self._assemble(entries, (strong, weak, unlabelled), 0)
+
+    def _assemble(self, entries: list[Entry], sizes: tuple[int, int, int], number: int) -> Batch:
+        runs: list[tuple[Tensor, Tensor]] = [
+            clips.take([index for _, index in run], (self.config.training.seed, number))
+            for clips, run in groupby(entries, key=lambda entry: entry[0])
+        ]
+        mel, labels = map(torch.cat, zip(*runs, strict=True))
+        return Batch(mel.transpose(1, 2), labels, labels.amax(2), sizes)

@@ -1,0 +1,116 @@
+"""Scoring models on the test split: the last stage of `train`, and `evaluate MODEL…`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import reduce
+from pathlib import Path
+
+from dcase_lgc.config.loading import Settings, conf_layers, root_layer, setting_layers
+from dcase_lgc.config.schema import Config
+from dcase_lgc.console import say
+from dcase_lgc.data.corpus import load_corpus
+from dcase_lgc.data.splits import Split, is_present
+from dcase_lgc.errors import UserError
+from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.outputs import Outputs, measure
+from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
+from dcase_lgc.evaluation.reference import Reference
+from dcase_lgc.evaluation.results import Metrics
+from dcase_lgc.evaluation.saved import unscored_classes
+from dcase_lgc.evaluation.scores import Scores, average, write_scores
+from dcase_lgc.files import PathLike, remove, replacing, require_unused
+from dcase_lgc.hosts import Host, open_host
+from dcase_lgc.hosts.clips import Clips
+from dcase_lgc.inference.detector import Detector
+from dcase_lgc.inference.system import System
+from dcase_lgc.training.energy import Energy, EnergyMeter
+
+
+def predict_split(detectors: Sequence[Detector], split: Split, host: Host) -> Scores:
+    return average([d.scores(d.predict_clips(Clips(split, d.config, host))) for d in detectors])
+
+
+def save_test_scores(raw: Mapping[str, Scores], reference: Reference, folder: Path) -> None:
+    """Done before anything is scored, so that a scorer's failure loses nothing."""
+    remove(folder / "scores")
+    reference.write(folder)
+    for model, scores in raw.items():
+        write_scores(scores, results.scores_folder(folder, model, raw=True))
+
+
+def score_models(
+    raw: Mapping[str, Scores],
+    reference: Reference,
+    config: Config,
+    event_seconds: Mapping[str, float],
+    folder: Path | None,
+) -> Metrics:
+    """Post-process and score each model; the first is the reported one."""
+    reported = next(iter(raw))
+    rules = choose_rules(config, raw[reported], event_seconds)
+    outputs = {model: Outputs.from_raw(scores, rules, config) for model, scores in raw.items()}
+    for model, found in outputs.items():
+        if folder and found.scores:
+            write_scores(found.scores, results.scores_folder(folder, model, raw=False))
+    models = {model: measure(outputs[model], reference, config.data.eventless_clips) for model in raw}
+    return (
+        models[reported]
+        | {"model": reported, "postprocess": describe_rules(rules, config)}
+        | results.describe_scoring(reference, outputs[reported], config)
+        | {"notes": unscored_classes(config.classes, reference), "models": models}
+    )
+
+
+def load_system_and_split(
+    models: Sequence[PathLike],
+    name: str,
+    data: PathLike | None,
+    baseline: PathLike | None,
+    confs: Sequence[PathLike] = (),
+    settings: Settings = (),
+) -> tuple[System, Split]:
+    """The split is that of `data`, else the one that the confs or the checkpoint name, else `$DESED_ROOT`'s."""
+    layers = conf_layers(confs) + ([root_layer(data)] if data else []) + setting_layers(settings)
+    system = System(models, open_host(baseline), layers)
+    if (table := getattr(system.config.data, f"{name}_tsv")) is None:
+        if not (root := os.environ.get("DESED_ROOT")):
+            raise UserError(f"No {name} data is named. Give --data ROOT.")
+        return load_system_and_split(models, name, root, baseline, confs, settings)
+    # Beside the test split, so that any clip that the two share is left out.
+    corpus = load_corpus(system.config, dict.fromkeys([name, *["test"] * is_present(system.config.data, "test")]))
+    for note in corpus.splits[name].notes:
+        say(note)
+    if not corpus.splits[name].files:
+        raise UserError(f"{name}: none of the clips in {table} is in {corpus.splits[name].folder}.")
+    return system, corpus.splits[name]
+
+
+def evaluate(
+    *models: PathLike,
+    data: PathLike | None = None,
+    baseline: PathLike | None = None,
+    confs: Sequence[PathLike] = (),
+    settings: Settings = (),
+    out: PathLike | None = None,
+) -> Metrics:
+    """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder."""
+    if out:
+        require_unused(Path(out))
+    system, split = load_system_and_split(models, "test", data, baseline, confs, settings)
+    with EnergyMeter() as meter:
+        raw = {system.name: predict_split(system.detectors, split, system.host)}
+        trainings = (Energy(**member.checkpoint.cost.get("energy", {})) for member in system.members)
+        energy = {"train": asdict(reduce(Energy.__add__, trainings)), "test": asdict(meter.read())}
+    about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
+    about |= {"train_seconds": system.training_seconds, "energy": energy}
+    reference = Reference.of(split)
+    if not out:
+        return score_models(raw, reference, system.config, system.event_seconds, None) | about
+    with replacing(Path(out).absolute()) as folder:
+        save_test_scores(raw, reference, folder)
+        metrics = score_models(raw, reference, system.config, system.event_seconds, folder) | about
+        system.write_members(folder)
+        results.write_config(folder, system.config)
+        results.write_metrics(folder, metrics)
+    return metrics
