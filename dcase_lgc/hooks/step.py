@@ -63,8 +63,8 @@ class Step:
 
     def run(self, role: Role, inputs: Tensor, *, update_statistics: bool = False) -> Output:
         """One pass, from inputs that are already scaled."""
-        network = self.networks[role]
-        with torch.set_grad_enabled(role == "student"), frozen_statistics(network, not update_statistics):
+        network, learns = self.networks[role], role == "student" and torch.is_grad_enabled()
+        with torch.set_grad_enabled(learns), frozen_statistics(network, not update_statistics):
             return run_network(network, inputs)
 
     def log(self, name: str, value: Tensor) -> None:
@@ -84,6 +84,7 @@ class View:
         self.step, self.batch, self.is_main = step, batch, is_main
         self._inputs: dict[Role, Tensor] = {}
         self._outputs: dict[Role, Output] = {}
+        self._changed: dict[Role, bool] = {}
 
     @property
     def student(self) -> Output:
@@ -103,8 +104,14 @@ class View:
             mel = self.batch.mel
             for hook in self.step.hooks.values():
                 mel = hook.change_view(mel, role)
-            self._inputs[role] = self._unchanged_inputs if mel is self.batch.mel else self.step.frontend(mel)
+            self._changed[role] = mel is not self.batch.mel
+            self._inputs[role] = self.step.frontend(mel) if self._changed[role] else self._unchanged_inputs
         return self._inputs[role]
+
+    def is_changed(self, role: Role) -> bool:
+        """Whether some hook's `change_view` alters what this model sees."""
+        self.inputs(role)
+        return self._changed[role]
 
     @cached_property
     def _unchanged_inputs(self) -> Tensor:

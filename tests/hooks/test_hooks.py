@@ -13,6 +13,7 @@ from dcase_lgc.config.loading import load_config
 from dcase_lgc.features.frontend import band_edges
 from dcase_lgc.hooks import Batch, Epoch, Setup, Step
 from dcase_lgc.hooks.methods import cmt, fixmatch, mpr, rct, tcl
+from dcase_lgc.hooks.methods.class_weights import frequency_weights
 from dcase_lgc.hooks.methods.filteraug import draw_edges, draw_gains_db, equalise
 from dcase_lgc.hooks.methods.specaug import Masks, mask
 from dcase_lgc.hooks.registry import build_hooks
@@ -73,6 +74,14 @@ def test_class_weights(options, weights):
     assert found["strong"] == found["weak"] == pytest.approx((weights[0] * LN2 + weights[1] * 2 * LN2) / 2)
 
 
+@given(st.lists(st.integers(0, 3) | st.integers(0, 5000), min_size=1, max_size=12), st.floats(0, 2))
+def test_a_class_without_clips_weighs_as_the_rarest_that_has_one(counts, power):
+    weights = frequency_weights(counts, power)
+    assert weights.mean() == pytest.approx(1, rel=1e-5)
+    present = [weight for weight, count in zip(weights.tolist(), counts, strict=True) if count]
+    assert all(weights[i] == pytest.approx(max(present, default=1)) for i, count in enumerate(counts) if not count)
+
+
 def test_cutmix_compares_like_with_like_at_the_consistency_weight():
     step = step_on(torch.rand(3, 2, 40), hooks := hooks_for({"cutmix": {}}))
     mixed = step.once(hooks["cutmix"].mixed).view.batch.mel
@@ -121,6 +130,15 @@ def test_fixmatch_frame_targets_move_with_the_shift(seed):
     assert found["fixmatch/frames"] == 0
     assert found["fixmatch/frames_accepted_positive"] == pytest.approx((mel[2] > 0).float().mean())
     assert found["fixmatch/frames_accepted_negative"] == pytest.approx((mel[2] == 0).float().mean())
+
+
+@pytest.mark.parametrize("other", ["specaug", "filteraug"])
+def test_fixmatch_is_the_same_beside_a_hook_that_changes_views(other):
+    mel, options = torch.rand(3, 32, 8), {"fixmatch": {"frames": True, "lower": 0.45, "upper": 0.5}}
+    classes = [str(i) for i in range(32)]
+    alone, combined = (terms(mel, hooks_for(options | more, classes=classes)) for more in ({}, {other: {}}))
+    assert alone["strong"] != combined["strong"]
+    assert all(combined[name] == value > 0 for name, value in alone.items() if "fixmatch" in name)
 
 
 def test_cmt_targets():

@@ -9,8 +9,9 @@ from dcase_lgc.hooks import Hook, Section, Setup
 
 
 def frequency_weights(clips_per_class: list[int], power: float) -> Tensor:
-    """count^-power, scaled to a mean of 1 so that the loss keeps its size."""
-    weights = torch.tensor(clips_per_class, dtype=torch.float32).clamp(min=1) ** -power
+    """count^-power, scaled to a mean of 1 so that the loss keeps its size. An absent class counts as the rarest."""
+    rarest = min((count for count in clips_per_class if count), default=1)
+    weights = torch.tensor(clips_per_class, dtype=torch.float32).clamp(min=rarest) ** -power
     return weights / weights.mean()
 
 

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import torch
 from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
@@ -43,12 +44,17 @@ class FixMatch(Hook):
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         options, config = self.options, self.setup.config
-        weak_view, clips = step.main.student.part(step.batch.unlabelled), step.batch.only("unlabelled")
+        clips = step.batch.only("unlabelled")
+        # Neither view goes through `change_view`: the weak one must stay weak, and the strong one has its own masks.
+        if step.main.is_changed("student"):
+            with torch.no_grad():
+                weak_view = step.run("student", step.frontend(clips.mel))
+        else:
+            weak_view = step.main.student.part(step.batch.unlabelled)
         shifts = normal_shifts(len(clips), options.shift_seconds / config.frame_seconds, self.rng)
         mel = roll_time(clips, shifts, config.data.net_subsample).mel
-        strong_view = step.view(
-            clips.with_mel(mask(equalise(mel, "linear", self.rng), options.masks, self.rng))
-        ).student
+        mel = mask(equalise(mel, "linear", self.rng), options.masks, self.rng)
+        strong_view = step.run("student", step.frontend(mel))
         pairs = {"clips": (strong_view.clips, weak_view.clips.detach())}
         if options.frames:
             pairs["frames"] = (strong_view.frames, roll_clips(weak_view.frames.detach(), shifts))
