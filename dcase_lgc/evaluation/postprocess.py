@@ -28,7 +28,7 @@ def choose_rules(config: Config, scores: Scores, event_seconds: Mapping[str, flo
         case "classwise_median":
             if lacking := [name for name in classes if name not in event_seconds]:
                 raise UserError(
-                    f"postprocess.filter: classwise_median needs strongly labelled training events of {abridged(lacking)}. "
+                    f"postprocess.filter: classwise_median needs strong training events of {abridged(lacking)}. "
                     "Name their table with --set data.synth_tsv=PATH."
                 )
             frames_per_second = settings.event_share / scores.frame_seconds

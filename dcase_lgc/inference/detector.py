@@ -72,7 +72,7 @@ class Detector:
         }
 
     def predict_clips(self, clips: Clips, indices: Sequence[int] | None = None) -> dict[str, ClipOutput]:
-        """Predict a split through its host's data set. A clip that the set would crop is predicted whole, in windows."""
+        """Predict a split through its host's data set. One that the set would crop is predicted whole, in windows."""
         files = list(clips.split.files.items())
         indices = range(len(clips)) if indices is None else indices
         predicted = self.predict_files(dict(files[i] for i in indices if clips.is_cropped[i]))
