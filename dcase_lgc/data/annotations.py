@@ -23,6 +23,7 @@ EVENT_COLUMNS = ["clip", "onset", "offset", "event_label"]
 EVENT_HEADER = ["filename", "onset", "offset", "event_label"]
 # Annotators overshoot a clip's end a little; times in milliseconds overshoot it a lot.
 LONGEST_OVERSHOOT_SECONDS = 60
+CONFIDENCE_CUT = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,18 @@ class Annotations:
         )
 
 
-def read_events(path: Path, problems: Problems | None = None) -> Annotations:
-    """With `problems`, faulty rows go there and the rest is returned, so that further checks can run."""
+def read_events(path: Path, problems: Problems | None = None, *, soft: bool = False) -> Annotations:
+    """Every row's event. `soft`, for ground truth, reads the `confidence` column too; where none is given it is 1.
+
+    With `problems`, faulty rows go there and the rest is returned, so that further checks can run.
+    """
     table = read_table(path, EVENT_HEADER)
     clips = _clips(table)
     onsets, offsets = (table.numbers(table.position(name)) for name in ("onset", "offset"))
     labels = np.array(table.text("event_label"), dtype=object)
+    confidences = np.ones(len(clips))
+    if soft and table.has("confidence"):
+        confidences = np.nan_to_num(table.numbers(table.position("confidence")), nan=1)
     untimed = np.isnan(onsets) & np.isnan(offsets)
     unlabelled = labels == ""
     unlabelled[untimed] = [label.casefold() in EMPTY_CELLS for label in labels[untimed]]
@@ -59,12 +66,18 @@ def read_events(path: Path, problems: Problems | None = None) -> Annotations:
         "an event needs an onset, an offset and a label": is_event & (unlabelled | ~np.isfinite(onsets + offsets)),
         "the offset comes before the onset": offsets < onsets,
         "the onset is negative": onsets < 0,
+        "the confidence must lie between 0 and 1": (confidences < 0) | (confidences > 1),
     }
     with nullcontext() if problems is None else problems.gather():
         table.refuse((int(row), text) for text, faulty in checks.items() for row in np.flatnonzero(faulty))
     is_event &= ~np.any(list(checks.values()), axis=0)
     rows = pd.DataFrame({"clip": clips, "onset": onsets, "offset": offsets, "event_label": labels, "line": table.lines})
-    return Annotations(path, sorted(set(clips)), rows[is_event].reset_index(drop=True))
+    return Annotations(path, sorted(set(clips)), rows.assign(confidence=confidences)[is_event].reset_index(drop=True))
+
+
+def confident(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a ground truth that count as events, by the rule of the official 2024 recipe."""
+    return rows[rows["confidence"] > CONFIDENCE_CUT]
 
 
 def read_tags(path: Path) -> Annotations:

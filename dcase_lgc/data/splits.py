@@ -7,7 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from dcase_lgc.config.schema import Data
-from dcase_lgc.data.annotations import Annotations, merge_overlaps, read_durations, read_events, read_tags
+from dcase_lgc.data.annotations import (
+    CONFIDENCE_CUT,
+    EVENT_COLUMNS,
+    Annotations,
+    confident,
+    merge_overlaps,
+    read_durations,
+    read_events,
+    read_tags,
+)
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
 from dcase_lgc.errors import Problems, UserError, abridged
 
@@ -25,24 +34,32 @@ class Split:
     durations: dict[str, float] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    soft_labels: pd.DataFrame | None = None
+    """A training table's rows, if any has a confidence below 1. Unmerged and in order: a later row wins a frame."""
 
     @property
     def is_strong(self) -> bool:
         return self.name in STRONG_SPLITS
 
     def only(self, clips: Collection[str]) -> "Split":
-        kept = set(clips)
+        kept, soft = set(clips), self.soft_labels
         return replace(
             self,
             files={clip: file for clip, file in self.files.items() if clip in kept},
             labels=self.labels[self.labels["clip"].isin(kept)].reset_index(drop=True),
             durations={clip: seconds for clip, seconds in self.durations.items() if clip in kept},
+            soft_labels=None if soft is None else soft[soft["clip"].isin(kept)],
         )
 
+    @property
+    def targets(self) -> pd.DataFrame:
+        """The rows that training learns from."""
+        return self.labels if self.soft_labels is None else self.soft_labels
+
     def rows_by_clip(self) -> dict[str, list[tuple]]:
-        """Each clip's `(onset, offset, label)` or `(label,)` rows."""
+        """Each clip's targets: `(onset, offset, label)`, `(onset, offset, label, confidence)` or `(label,)` rows."""
         rows: dict[str, list[tuple]] = {clip: [] for clip in self.files}
-        for clip, *row in self.labels.itertuples(index=False):
+        for clip, *row in self.targets.itertuples(index=False):
             rows[clip].append(tuple(row))
         return rows
 
@@ -62,7 +79,7 @@ def read_split_table(data: Data, name: str, problems: Problems) -> Annotations |
     path = getattr(data, f"{name}_tsv")
     if path is None or not path.is_file():
         raise UserError(f"data.{name}_tsv: {f'{path} does not exist' if path else 'not set'}.")
-    return read_events(path, problems) if name in STRONG_SPLITS else read_tags(path)
+    return read_events(path, problems, soft=True) if name in STRONG_SPLITS else read_tags(path)
 
 
 def load_split(data: Data, name: str, table: Annotations | None, problems: Problems) -> Split:
@@ -79,16 +96,20 @@ def load_split(data: Data, name: str, table: Annotations | None, problems: Probl
     if name not in STRONG_SPLITS:
         tags = rows[["clip", "event_label"]].drop_duplicates().sort_values(["clip", "event_label"], ignore_index=True)
         return Split(name, folder, files, tags, {}, missing, notes)
-    events, durations = merge_overlaps(rows), {clip: file.seconds for clip, file in files.items()}
-    if len(events) < len(rows):
-        notes.append(f"{name}: {describe_merging(len(rows), len(events))}")
+    events, durations = merge_overlaps(confident(rows)), {clip: file.seconds for clip, file in files.items()}
+    soft = None
+    if name in ("synth", "strong") and (rows["confidence"] < 1).any():
+        soft = rows.loc[rows["offset"] > rows["onset"], [*EVENT_COLUMNS, "confidence"]].drop_duplicates()
+        notes.append(f"{name}: its confidences are soft targets.")
+    else:
+        notes += describe_changes(name, rows, events)
     with problems.gather():
         table.check_times(durations)
     with problems.gather():
         durations |= _stated_durations(getattr(data, f"{name}_dur", None), durations)
-    split = Split(name, folder, files, events, durations, missing, notes)
+    split = Split(name, folder, files, events, durations, missing, notes, soft)
     # The test split keeps them for their durations, as the official recipe does.
-    return split.only(events["clip"]) if data.eventless_clips == "drop" and name != "test" else split
+    return split.only(split.targets["clip"]) if data.eventless_clips == "drop" and name != "test" else split
 
 
 def choose_folder(data: Data, name: str, table: Annotations | None) -> tuple[Path, dict[str, Path]]:
@@ -111,6 +132,16 @@ def _clips_in(folder: Path, table: Annotations | None) -> dict[str, Path]:
                 raise UserError(f"{paths[clip]} and {folder / name} are both the clip '{clip}'. Keep one.")
             paths[clip] = folder / name
     return dict(sorted(paths.items()))
+
+
+def describe_changes(source: object, rows: pd.DataFrame, events: pd.DataFrame) -> list[str]:
+    """How the `rows` of a ground truth became its `events`."""
+    kept, notes = len(confident(rows)), []
+    if kept < len(rows):
+        notes.append(f"{source}: {len(rows) - kept} rows of confidence {CONFIDENCE_CUT} or less are no events.")
+    if len(events) < kept:
+        notes.append(f"{source}: {describe_merging(kept, len(events))}")
+    return notes
 
 
 def describe_merging(before: int, after: int) -> str:

@@ -39,6 +39,9 @@ class Table:
     columns: list[tuple[str, ...]]
     lines: list[int]
 
+    def has(self, name: str) -> bool:
+        return bool(_positions(self.header, name))
+
     def position(self, name: str) -> int:
         return _positions(self.header, name)[0]
 

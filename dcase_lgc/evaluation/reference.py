@@ -11,12 +11,13 @@ from dcase_lgc.data.annotations import (
     EVENT_COLUMNS,
     Annotations,
     collect_classes,
+    confident,
     format_events,
     merge_overlaps,
     read_durations,
     read_events,
 )
-from dcase_lgc.data.splits import Split, check_durations, describe_merging
+from dcase_lgc.data.splits import Split, check_durations, describe_changes
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.files import digest, write_text
@@ -71,7 +72,7 @@ class Reference:
 def read_reference(path: Path, durations: Path | None, measured: Mapping[str, float] | None = None) -> Reference:
     """`measured` has the clips that there are scores for, and how long those scores last."""
     problems = Problems()
-    table = read_events(path, problems)
+    table = read_events(path, problems, soft=True)
     with problems.gather():
         collect_classes([table])
     with problems.gather():
@@ -99,7 +100,6 @@ def _join_durations(table: Annotations, durations: Path | None, measured: Mappin
         seconds = dict.fromkeys(clips, UNKNOWN_SECONDS)
     table.check_times(seconds)
     rows = table.labels[table.labels["clip"].isin(clips)]
-    events = merge_overlaps(rows)
-    if len(events) < len(rows):
-        notes.append(f"{table.path}: {describe_merging(len(rows), len(events))}")
+    events = merge_overlaps(confident(rows))
+    notes += describe_changes(table.path, rows, events)
     return Reference(events, {clip: seconds[clip] for clip in clips}, sorted(set(table.clips) - set(clips)), notes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dcase_lgc.config.loading import Settings, conf_layers, merge, setting_layers
 from dcase_lgc.config.schema import Config
-from dcase_lgc.data.annotations import collect_classes, median_lengths, merge_overlaps, read_events
+from dcase_lgc.data.annotations import collect_classes, confident, median_lengths, merge_overlaps, read_events
 from dcase_lgc.data.splits import describe_merging
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import results
@@ -44,7 +44,7 @@ def training_event_seconds(config: Config) -> dict[str, float]:
     table = config.data.synth_tsv
     if config.postprocess.filter != "classwise_median" or table is None:
         return {}
-    return median_lengths(merge_overlaps(read_events(table).labels))
+    return median_lengths(merge_overlaps(confident(read_events(table, soft=True).labels)))
 
 
 def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:

@@ -17,15 +17,18 @@ from dcase_lgc.hosts.base import Host, Item
 from dcase_lgc.networks.crnn import CRNN
 
 
-def encode_events(events: Iterable[tuple[float, float, str]], config: Config) -> Tensor:
-    """`[classes, frames]`, with each onset rounded down to a frame and each offset up."""
+def encode_events(events: Iterable[tuple], config: Config) -> Tensor:
+    """`[classes, frames]`, with each onset rounded down to a frame and each offset up.
+
+    An event is `(onset, offset, label)`, and then its confidence if that isn't 1. A later one overwrites an earlier.
+    """
     labels = torch.zeros(len(config.classes), config.clip_frames)
-    for onset, offset, label in events:
+    for onset, offset, label, *confidence in events:
         first, last = (
             max(0, time) * config.data.fs / config.feats.hop_length / config.data.net_subsample
             for time in (onset, offset)
         )
-        labels[config.classes.index(label), math.floor(first) : math.ceil(last)] = 1
+        labels[config.classes.index(label), math.floor(first) : math.ceil(last)] = confidence[0] if confidence else 1
     return labels
 
 
@@ -40,7 +43,7 @@ class ClipSet(Dataset[Item]):
         start = random.randint(0, len(audio) - config.clip_samples)
         skipped = start / config.data.fs
         if self.is_strong:
-            events = [(onset - skipped, offset - skipped, label) for onset, offset, label in self.rows[index]]
+            events = [(onset - skipped, offset - skipped, *rest) for onset, offset, *rest in self.rows[index]]
         else:
             events = [(0, config.frame_seconds / 2, tag) for (tag,) in self.rows[index]]
         return torch.from_numpy(audio[start : start + config.clip_samples]), encode_events(events, config)

@@ -59,9 +59,12 @@ class OfficialHost(Host):
         rows = zip(names, split.rows_by_clip().values(), strict=True)
         if split.is_strong:
             # The set drops a row without an event, but keeps the clip for an event of no length.
-            nothing = [(0.0, 0.0, config.classes[0])]
-            table = pd.DataFrame([(name, *e) for name, events in rows for e in events or nothing], columns=EVENT_HEADER)
-            return _Items(self.parts["StronglyAnnotatedSet"](str(folder), table, **common))
+            nothing, strong_set = [(0.0, 0.0, config.classes[0])], self.parts["StronglyAnnotatedSet"]
+            if split.soft_labels is not None and "confidence" not in inspect.getsource(strong_set):
+                raise UserError(f"{self.checkout} predates soft labels. Update it, or use the built-in host.")
+            entries = [(name, *event, 1.0)[:5] for name, events in rows for event in events or nothing]
+            table = pd.DataFrame(entries, columns=[*EVENT_HEADER, "confidence"])
+            return _Items(strong_set(str(folder), table, **common))
         if split.name == "weak":
             tags = [(name, _Tags(tag for (tag,) in tags)) for name, tags in rows]
             return _Items(
