@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +59,48 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         remove(partial)
 
 
+@contextmanager
+def updating(folder: Path, withdrawn: Sequence[str] = (), *, through_links: bool = False) -> Iterator[Path]:
+    """Yield an empty folder, whose files then move to the same places in `folder`. A failure undoes every move.
+
+    The `withdrawn` files and folders go first and their successors come last, so that a file which marks
+    the folder as finished never stands beside a mixture of old and new, even if the process is killed.
+    """
+    folder = Path(os.path.realpath(folder))
+    is_new = not folder.exists()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    with tempfile.TemporaryDirectory(PARTIAL, ".", nearest) as scratch:
+        (staged := Path(scratch, "new")).mkdir()
+        yield staged
+        with ExitStack() as undo:
+            if is_new and not folder.exists():
+                _move(staged, folder, undo)
+            else:
+                last = {staged / name for name in withdrawn}
+                sources = sorted(files_under(staged), key=last.__contains__)
+                targets = [folder / source.relative_to(staged) for source in sources]
+                targets = [Path(os.path.realpath(path)) for path in targets] if through_links else targets
+                gone = [path for name in withdrawn if not ((path := folder / name).is_symlink() and through_links)]
+                for number, path in enumerate(filter(os.path.lexists, [*gone, *targets])):
+                    _move(path, Path(scratch, str(number)), undo)
+                for source, target in zip(sources, targets, strict=True):
+                    _move(source, target, undo)
+            undo.pop_all()
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    for parent in reversed(list(takewhile(lambda path: not path.exists(), target.parents))):
+        parent.mkdir(exist_ok=True)
+        undo.callback(parent.rmdir)
+    # Registered beforehand, since Ctrl-C can arrive between the move and the next line.
+    undo.callback(lambda: remove(target) if os.path.lexists(source) else shutil.move(target, source))
+    shutil.move(source, target)
+
+
+def files_under(folder: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, folder.rglob("*")))
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -71,11 +115,6 @@ def write_text(path: Path, text: str, *, durable: bool = True) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
-
-
-def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} already exists and is left as it is. Name a new or an empty folder.")
 
 
 def cache_folder() -> Path:

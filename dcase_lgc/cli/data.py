@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Confs
+from dcase_lgc.cli.options import Confs, Overwrite
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError, abridged
 
@@ -57,8 +57,9 @@ def mix(
         int, typer.Option(metavar="N", help="Strong training clips. The other splits scale with it.")
     ] = 600,
     seed: Annotated[int, typer.Option(metavar="N", help="Another seed deals the recordings anew.")] = 0,
+    overwrite: Overwrite = False,
 ) -> None:
     """Mix your own sounds into a training set."""
     with stopping_cleanly("Nothing was written."):
-        sizes = dcase_lgc.mix_data(bank, root, clips=clips, seed=seed)
+        sizes = dcase_lgc.mix_data(bank, root, clips=clips, seed=seed, overwrite=overwrite)
     say(f"Wrote {root}: {', '.join(f'{split} {size}' for split, size in sizes.items())} clips.")

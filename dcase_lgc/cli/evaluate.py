@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Reference, Settings
+from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Overwrite, Reference, Settings
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError
 
@@ -29,6 +29,7 @@ def evaluate(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a result folder for compare and submit.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
 ) -> None:
     """Score models on a test split, or saved scores or detections against a reference."""
@@ -38,7 +39,7 @@ def evaluate(
         raise UserError(
             "Models go with --data ROOT. --scores and --detections go with --reference TSV and --durations TSV."
         )
-    shared: dict[str, Any] = {"confs": confs or (), "settings": settings or (), "out": out}
+    shared: dict[str, Any] = {"confs": confs or (), "settings": settings or (), "out": out, "overwrite": overwrite}
     with stopping_cleanly("Nothing was written."):
         if scores and reference:
             metrics = dcase_lgc.evaluate_scores(scores, reference, durations, **shared)

@@ -8,7 +8,9 @@ from pathlib import Path
 import dcase_lgc
 from dcase_lgc.cli.train import show_results
 from dcase_lgc.console import reporting_failures, say, stopping_cleanly
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
+from dcase_lgc.files import write_text
 
 
 def _parse() -> argparse.Namespace:
@@ -28,6 +30,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--gpus", default="1", help="a count, with 0 for the CPU, or ids such as 0,1")
     parser.add_argument("--fast_dev_run", action="store_true", help="train for six steps")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set one conf key")
+    parser.add_argument("--overwrite", action="store_true", help="let a test or an evaluation replace existing files")
     return parser.parse_args()
 
 
@@ -58,18 +61,19 @@ def _run_folder(arguments: argparse.Namespace) -> Path:
     return checkpoint.parent
 
 
-def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path) -> None:
+def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path, overwrite: bool) -> None:
     from dcase_lgc.data.splits import choose_folder
-    from dcase_lgc.evaluation.outputs import Outputs, write_operating_points
-    from dcase_lgc.files import write_text
+    from dcase_lgc.evaluation.decoding import psds_thresholds
+    from dcase_lgc.evaluation.outputs import Outputs, operating_point_name, write_operating_points
 
     config, model = predictor.system.config, predictor.system.name
+    folder, count = folder / "metrics_test" / model, config.training.n_test_thresholds
+    decisions = f"predictions_05_{model}.tsv"
+    destination = OutputFolder(folder, overwrite).check([decisions, *map(operating_point_name, psds_thresholds(count))])
     prediction = predictor.predict(choose_folder(config.data, "eval", None)[0])
-    folder = folder / "metrics_test" / model
-    write_text(folder / f"predictions_05_{model}.tsv", prediction.as_tsv())
-    write_operating_points(
-        Outputs.from_scores(prediction.scores, config.training.n_test_thresholds), folder, prediction.filenames
-    )
+    with destination.writing() as staged:
+        write_text(staged / decisions, prediction.as_tsv())
+        write_operating_points(Outputs.from_scores(prediction.scores, count), staged, prediction.filenames)
     say(f"Wrote {folder}")
     Problems(prediction.unreadable).raise_any()
 
@@ -77,22 +81,23 @@ def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path) -> No
 def main(script: str) -> None:
     arguments, checkout = _parse(), Path(script).resolve().parent
     confs = arguments.conf_file or ["confs/default.yaml"]
-    settings = (
-        ["data.strong_real=true"] * arguments.strong_real
-        + ["training.n_steps=6"] * arguments.fast_dev_run
-        + arguments.set
-    )
+    flags = {"data.strong_real=true": arguments.strong_real, "training.n_steps=6": arguments.fast_dev_run}
+    settings = [setting for setting, is_given in flags.items() if is_given] + arguments.set
     with reporting_failures():
         devices, folder = _choose_gpus(arguments.gpus), _run_folder(arguments)
         if model := arguments.eval_from_checkpoint:
             _detect_evaluation_set(
-                dcase_lgc.Predictor(model, baseline=checkout, confs=confs, settings=settings), folder
+                dcase_lgc.Predictor(model, baseline=checkout, confs=confs, settings=settings),
+                folder,
+                arguments.overwrite,
             )
         elif model := arguments.test_from_checkpoint:
             from dcase_lgc.reports.summary import result_table
 
             result_table(
-                dcase_lgc.evaluate(model, baseline=checkout, confs=confs, settings=settings, out=folder)
+                dcase_lgc.evaluate(
+                    model, baseline=checkout, confs=confs, settings=settings, out=folder, overwrite=arguments.overwrite
+                )
             ).print()
         else:
             with stopping_cleanly(f"To go on, add --resume_from_checkpoint {folder / 'last.ckpt'}"):

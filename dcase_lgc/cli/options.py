@@ -18,6 +18,7 @@ Confs = Annotated[
     list[str] | None, typer.Option("--conf", metavar="CONF", help="A conf to apply, such as no_median. Repeatable.")
 ]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set one conf key. Repeatable.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing files. Nothing else is deleted.")]
 Reference = Annotated[
     Path | None, typer.Option(metavar="TSV", help="The true events: filename, onset, offset, event_label.")
 ]

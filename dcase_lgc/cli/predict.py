@@ -1,5 +1,6 @@
 """`dcase-lgc predict`."""
 
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Settings
+from dcase_lgc.cli.options import Baseline, Confs, Overwrite, Settings
 from dcase_lgc.console import say, stopping_cleanly
+from dcase_lgc.destinations import OutputFile, OutputFolder, require_distinct
 from dcase_lgc.errors import UserError
+from dcase_lgc.files import write_text
 
 if TYPE_CHECKING:
     from dcase_lgc.inference.predict import Prediction
@@ -45,55 +48,65 @@ def predict(
     pictures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also draw each recording with its scores.")
     ] = None,
+    overwrite: Overwrite = False,
     confs: Confs = None,
     settings: Settings = None,
     baseline: Baseline = None,
 ) -> None:
     """Detect events in recordings."""
+    from dcase_lgc.config.loading import find_conf
     from dcase_lgc.data.audio import SUFFIXES
     from dcase_lgc.evaluation.results import DEMO_NOTICE
+    from dcase_lgc.evaluation.scores import write_scores
+    from dcase_lgc.inference.predict import name_clips, name_recordings
+    from dcase_lgc.inference.system import checkpoint_paths
 
     if out and out.suffix.lower() in (*SUFFIXES, ".ckpt"):
         raise UserError(f"--out {out}: that names audio or a checkpoint. Name a file for the events.")
-    with stopping_cleanly("Repeat the command to start again."):
+    form = form or (Form.JSON if out and out.suffix.lower() == ".json" else Form.TSV)
+    recordings = name_recordings(audio)
+    has_tracks = form is Form.AUDACITY and (len(recordings) > 1 or bool(out and out.is_dir()))
+    if has_tracks and out is None:
+        raise UserError("Audacity takes one label file for each recording. Name a folder for them with --out.")
+    checkpoints = [path for model in models for path in checkpoint_paths(model)]
+    inputs = [*recordings.values(), *checkpoints, *map(find_conf, confs or ())]
+    file = OutputFile(out, overwrite, inputs).check() if out and not has_tracks else None
+    folders, targets = {}, [file.path] if file else []
+    for suffix, folder in {"txt": out if has_tracks else None, "tsv": scores, "png": pictures}.items():
+        if folder:
+            names = [f"{clip}.{suffix}" for clip in name_clips(recordings)]
+            folders[suffix] = OutputFolder(folder, overwrite, inputs).check(names)
+            targets += [folder / name for name in names]
+    require_distinct(targets)
+
+    # Nothing takes its place until all is made, so that a command which failed can be repeated as it was.
+    with stopping_cleanly("Repeat the command to start again."), ExitStack() as outputs:
         predictor = dcase_lgc.Predictor(*models, baseline=baseline, confs=confs or (), settings=settings or ())
         if predictor.system.demo:
             say(DEMO_NOTICE)
         prediction = predictor.predict(*audio, threshold=threshold)
-        form = form or (Form.JSON if out and out.suffix.lower() == ".json" else Form.TSV)
-        _write_events(prediction, form, out, confidence)
+        if file:
+            write_text(outputs.enter_context(file.writing()), _events_text(prediction, form, confidence))
+        elif not has_tracks:
+            print(_events_text(prediction, form, confidence), end="")
+        staged = {suffix: outputs.enter_context(folder.writing()) for suffix, folder in folders.items()}
+        if has_tracks:
+            for clip, track in prediction.as_audacity().items():
+                write_text(staged["txt"] / f"{clip}.txt", track, durable=False)
         if scores:
-            prediction.write_scores(scores)
+            write_scores(prediction.scores, staged["tsv"])
         if pictures:
             from dcase_lgc.reports.timeline import draw_timeline
 
-            for clip, file in prediction.files.items():
-                draw_timeline(
-                    pictures / f"{clip}.png",
-                    clip,
-                    file,
-                    predictor.system.config,
-                    {predictor.system.name: prediction.scores},
-                )
+            config, shown = predictor.system.config, {predictor.system.name: prediction.scores}
+            for clip, recording in prediction.files.items():
+                draw_timeline(staged["png"] / f"{clip}.png", clip, recording, config, shown)
     if prediction.unreadable:
         raise UserError(*prediction.unreadable)
 
 
-def _write_events(prediction: "Prediction", form: Form, out: Path | None, confidence: bool) -> None:
-    from dcase_lgc.files import write_text
-
+def _events_text(prediction: "Prediction", form: Form, confidence: bool) -> str:
     if form is Form.AUDACITY:
-        tracks = prediction.as_audacity()
-        if len(tracks) > 1 or (out and out.is_dir()):
-            if out is None:
-                raise UserError("Audacity takes one label file for each recording. Name a folder for them with --out.")
-            for clip, track in tracks.items():
-                write_text(out / f"{clip}.txt", track, durable=False)
-            return
-        (text,) = tracks.values()
-    else:
-        text = prediction.as_json() if form is Form.JSON else prediction.as_tsv(confidence=confidence)
-    if out:
-        write_text(out, text)
-    else:
-        print(text, end="")
+        (track,) = prediction.as_audacity().values()
+        return track
+    return prediction.as_json() if form is Form.JSON else prediction.as_tsv(confidence=confidence)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Data, Durations, Reference
+from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Reference
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError
 
@@ -20,11 +20,14 @@ def compare(
     ] = Path("comparison"),
     reference: Reference = None,
     durations: Durations = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Put systems side by side, with intervals on their differences."""
     from dcase_lgc.reports.compare import PAGE
 
-    for table in dcase_lgc.compare(*runs, out=out, reference=reference, durations=durations).tables:
+    with stopping_cleanly("Nothing was written."):
+        found = dcase_lgc.compare(*runs, out=out, reference=reference, durations=durations, overwrite=overwrite)
+    for table in found.tables:
         table.print()
     say(f"Wrote {out / PAGE}")
 
@@ -38,9 +41,12 @@ def inspect(
         typer.Option(metavar="NAME", help="A test clip to draw. Repeatable. Default: the three busiest."),
     ] = None,
     baseline: Baseline = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw runs' frame features by class, and their scores on test clips."""
-    for space, ratio in dcase_lgc.inspect(*runs, data=data, out=out, clips=clip or (), baseline=baseline).items():
+    with stopping_cleanly("Nothing was written."):
+        ratios = dcase_lgc.inspect(*runs, data=data, out=out, clips=clip or (), baseline=baseline, overwrite=overwrite)
+    for space, ratio in ratios.items():
         print(f"{space}\ttr(Sb)/tr(Sw) = {ratio:.3f}")
     say(f"Wrote the pictures to {out}")
 
@@ -59,12 +65,13 @@ def submit(
         Path | None, typer.Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
     ] = None,
     baseline: Baseline = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Build a challenge package, or check one."""
     if template:
         from dcase_lgc.reports.meta import write_template
 
-        write_template(template)
+        write_template(template, overwrite=overwrite)
         say(f"Wrote {template}. Fill it in, and name it with --meta.")
     elif check:
         if problems := dcase_lgc.check_submission(check, audio=audio):
@@ -72,7 +79,9 @@ def submit(
         say(f"{check} follows the published conventions.")
     elif runs and meta and audio and report and out:
         with stopping_cleanly("No package was written."):
-            dcase_lgc.submit(*runs, meta=meta, audio=audio, report=report, out=out, form=form, baseline=baseline)
+            dcase_lgc.submit(
+                *runs, meta=meta, audio=audio, report=report, out=out, form=form, baseline=baseline, overwrite=overwrite
+            )
         say(f"Wrote and checked {out}")
     else:
         given = {"RUN...": runs, "--meta": meta, "--audio": audio, "--report": report, "--out": out}

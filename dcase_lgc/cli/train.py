@@ -57,7 +57,7 @@ def tune(
     """
     from dcase_lgc.reports.summary import rules_table
 
-    with stopping_cleanly("Repeat the same command to finish."):
+    with stopping_cleanly("The run is as it was."):
         results = dcase_lgc.tune(run, data=data, baseline=baseline)
     for result in results:
         rules_table(result.folder).print()

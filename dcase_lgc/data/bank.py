@@ -15,8 +15,9 @@ from dcase_lgc.data.annotations import spelling_key
 from dcase_lgc.data.audio import Samples, find_audio, read_audio
 from dcase_lgc.data.mixer import RATE, Acoustics, Pool, write_set
 from dcase_lgc.data.tables import format_table
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
-from dcase_lgc.files import PathLike, plain, replacing, require_unused, write_text
+from dcase_lgc.files import PathLike, plain, write_text
 
 BACKGROUND = "_background"
 FEWEST_RECORDINGS = 3
@@ -92,12 +93,20 @@ def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
 
 
 def mix_data(
-    bank: PathLike, root: PathLike, *, clips: int = 600, seed: int = 0, recipe: Recipe | None = None
+    bank: PathLike,
+    root: PathLike,
+    *,
+    clips: int = 600,
+    seed: int = 0,
+    recipe: Recipe | None = None,
+    overwrite: bool = False,
 ) -> Mapping[str, int]:
     """Write a set with `clips` strong training clips to `root`, and return each split's size."""
     if clips < 48 or seed < 0:
         raise UserError("--clips must be at least 48, to fill a batch, and --seed at least 0.")
-    require_unused(Path(root))
+    inputs = [Path(bank, name) for name in find_audio(Path(bank))]
+    destination = OutputFolder(Path(root), overwrite, inputs, parts=["audio/**/*", "metadata/**/*"])
+    destination.check(["audio/", "metadata/"])
     recipe, rng, sources = recipe or Recipe(), np.random.default_rng(seed), [("file", "split")]
     sounds: dict[str, dict[str, list[Samples]]] = {split: defaultdict(list) for split in recipe.sizes}
     for label, recordings in _read_bank(Path(bank), recipe.pause_seconds).items():
@@ -109,7 +118,7 @@ def mix_data(
         backgrounds = found.pop(BACKGROUND, [])
         pools[split] = Pool(dict(found), backgrounds, recipe.acoustics.get(split, Acoustics()))
     sizes = {split: max(round(clips * share), len(pools[split].sounds)) for split, share in recipe.sizes.items()}
-    with replacing(Path(root).absolute()) as partial:
+    with destination.writing() as partial:
         write_set(partial, pools, sizes, recipe.seconds, seed)
         write_text(partial / "metadata/sources.tsv", format_table(sources))
     return sizes

@@ -11,6 +11,7 @@ from dcase_lgc.config.format import FORMAT, require_known_format
 from dcase_lgc.config.loading import Layer, merge
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
+from dcase_lgc.destinations import Inputs, OutputFolder
 from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
 from dcase_lgc.evaluation.reference import Reference
@@ -39,6 +40,14 @@ def describe_scoring(reference: Reference, outputs: Outputs, config: Config) -> 
 
 def scores_folder(folder: Path, model: str, *, raw: bool) -> Path:
     return folder / "scores" / model / ("raw" if raw else "postprocessed")
+
+
+def result_destination(folder: Path, model: str, names: list[str], overwrite: bool, inputs: Inputs) -> OutputFolder:
+    """Checked for a result of `model`, which has these files and sub-folders besides those that every result has."""
+    parts = [CONFIG, BEST, LAST, TUNED, UNTUNED_METRICS, DECISIONS, f"seed-*/{METRICS}", f"{MEMBERS}/*.ckpt"]
+    parts += [f"{name}/**/*.tsv" for name in (DETECTIONS, f"{VALIDATION}/scores", f"scores/{model}")]
+    destination = OutputFolder(folder, overwrite, inputs, parts, seals=[METRICS])
+    return destination.check([METRICS, "reference.tsv", "durations.tsv", *names])
 
 
 def write_config(folder: Path, config: Config) -> None:

@@ -8,6 +8,7 @@ from dcase_lgc.config.loading import Settings, conf_layers, merge, setting_layer
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import collect_classes, confident, median_lengths, merge_overlaps, read_events
 from dcase_lgc.data.splits import describe_merging
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
@@ -15,7 +16,7 @@ from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference, read_reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.evaluation.scores import Scores, read_scores, write_scores
-from dcase_lgc.files import PathLike, optional_path, replacing, require_unused
+from dcase_lgc.files import PathLike, files_under, optional_path
 
 _MODEL = "given"
 
@@ -121,6 +122,7 @@ def evaluate_scores(
     confs: Sequence[PathLike] = (),
     settings: Settings = (),
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Metrics:
     """Score a folder of frame scores. They are filtered only if a conf, or a post-processing setting, is given."""
     layers = conf_layers(confs) + setting_layers(settings)
@@ -128,8 +130,9 @@ def evaluate_scores(
         layer.has("postprocess") or layer.has("training", "median_window") for layer in layers
     )
     config = merge(layers)
+    destination = _destination(out, overwrite, [f"scores/{_MODEL}/"], scores, reference, durations)
     saved = load_scores(Path(scores), Path(reference), optional_path(durations), config, filtered=filtered)
-    return _finish(saved, config, out)
+    return _finish(saved, config, destination)
 
 
 def evaluate_detections(
@@ -140,18 +143,27 @@ def evaluate_detections(
     confs: Sequence[PathLike] = (),
     settings: Settings = (),
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Metrics:
     """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores."""
     config = merge(conf_layers(confs) + setting_layers(settings))
-    return _finish(load_detections(Path(detections), Path(reference), optional_path(durations)), config, out)
+    names = [f"{results.DETECTIONS}/"] if Path(detections).is_dir() else []
+    destination = _destination(out, overwrite, [*names, results.DECISIONS], detections, reference, durations)
+    return _finish(load_detections(Path(detections), Path(reference), optional_path(durations)), config, destination)
 
 
-def _finish(saved: Saved, config: Config, out: PathLike | None) -> Metrics:
-    if out:
-        require_unused(Path(out))
+def _destination(
+    out: PathLike | None, overwrite: bool, names: list[str], given: PathLike, *tables: PathLike | None
+) -> OutputFolder | None:
+    if not out:
+        return None
+    return results.result_destination(Path(out), _MODEL, names, overwrite, [given, *files_under(Path(given)), *tables])
+
+
+def _finish(saved: Saved, config: Config, destination: OutputFolder | None) -> Metrics:
     metrics = saved.metrics(config)
-    if out:
-        with replacing(Path(out).absolute()) as folder:
+    if destination:
+        with destination.writing() as folder:
             saved.reference.write(folder)
             if saved.raw:
                 write_scores(saved.raw, results.scores_folder(folder, _MODEL, raw=True))

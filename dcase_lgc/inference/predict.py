@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from dcase_lgc.config.loading import Settings, conf_layers, setting_layers
 from dcase_lgc.data.annotations import EVENT_HEADER
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
 from dcase_lgc.data.tables import format_table
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.evaluation.decoding import confidences, decide
 from dcase_lgc.evaluation.postprocess import postprocess, thresholds_of
@@ -35,7 +36,7 @@ class Prediction:
     """A message for each file that was passed over."""
 
     def as_tsv(self, *, confidence: bool = False) -> str:
-        columns = EVENT_HEADER + ["confidence"] * confidence
+        columns = [*EVENT_HEADER, "confidence"] if confidence else EVENT_HEADER
         return format_table([columns, *self.events[columns].itertuples(index=False)])
 
     def as_json(self) -> str:
@@ -53,8 +54,11 @@ class Prediction:
             for clip, name in self.filenames.items()
         }
 
-    def write_scores(self, folder: PathLike) -> None:
-        write_scores(self.scores, Path(folder))
+    def write_scores(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write `CLIP.tsv` for each clip. If any exists, none is written, unless with `overwrite`."""
+        destination = OutputFolder(Path(folder), overwrite, [file.path for file in self.files.values()])
+        with destination.writing() as staged:
+            write_scores(self.scores, staged)
 
     def _by_file(self) -> dict[str, pd.DataFrame]:
         events = self.events.drop(columns="filename")
@@ -79,9 +83,7 @@ class Predictor:
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"--threshold {threshold}: scores lie between 0 and 1.")
         paths, unreadable = name_recordings(audio), Problems()
-        ids = [clip_id(name) for name in paths]
-        # Where a.wav and a.flac meet, the suffix has to stay in each clip's name.
-        names = dict(zip(ids if len(set(ids)) == len(ids) else paths, paths, strict=True))
+        names = name_clips(paths)
         files = probe_all({clip: paths[name] for clip, name in names.items()}, unreadable)
         if not files:
             unreadable.raise_any()
@@ -93,6 +95,12 @@ class Predictor:
         events["confidence"] = pd.Series(confidences(scores, events), dtype=float).round(4)
         events.insert(0, "filename", events.pop("clip").map(names))
         return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable)
+
+
+def name_clips(filenames: Collection[str]) -> dict[str, str]:
+    """Each clip's file name. Where a.wav and a.flac meet, the suffix has to stay in every clip's name."""
+    ids = [clip_id(name) for name in filenames]
+    return dict(zip(ids if len(set(ids)) == len(ids) else filenames, filenames, strict=True))
 
 
 def name_recordings(audio: Sequence[PathLike]) -> dict[str, Path]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import UserError
 from dcase_lgc.files import PathLike, optional_path, write_text
 from dcase_lgc.reports import summary
@@ -16,6 +17,7 @@ from dcase_lgc.reports.systems import comparable_groups, load_systems
 from dcase_lgc.reports.table import Table
 
 PAGE = "comparison.html"
+_TABLE_FILES = {"comparison.md": Table.as_markdown, "comparison.csv": Table.as_csv, "comparison.tex": Table.as_latex}
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,18 @@ def compare(
     out: PathLike | None = None,
     reference: PathLike | None = None,
     durations: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Comparison:
     """Compare run or result folders and, given `reference`, other systems' scores or detections.
 
     `out` receives one self-contained page, and the tables as Markdown, CSV and LaTeX.
+    An earlier comparison is renewed; other or edited files of those names are replaced only with `overwrite`.
     """
     if not paths:
         raise UserError("Name at least one run folder.")
+    destination = OutputFolder(Path(out), overwrite, [*paths, reference, durations], renews=True) if out else None
+    if destination:
+        destination.check([PAGE, *_TABLE_FILES])
     systems = load_systems([Path(path) for path in paths], optional_path(reference), optional_path(durations))
     groups, sections, found = comparable_groups(systems), [], []
     for number, group in enumerate(groups, start=1):
@@ -58,8 +65,11 @@ def compare(
         found += differences
     published = summary.published_table(systems)
     tables = [*(table for section in sections for table in section.tables), published]
-    if out:
-        _write(Path(out), tables, _render(sections, [summary.conf_table(systems), published]))
+    if destination:
+        with destination.writing() as folder:
+            write_text(folder / PAGE, _render(sections, [summary.conf_table(systems), published]))
+            for name, form in _TABLE_FILES.items():
+                write_text(folder / name, "\n".join(map(form, tables)))
     return Comparison(tables, found)
 
 
@@ -68,9 +78,3 @@ def _render(sections: list[_Section], closing: list[Table]) -> str:
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.from_string((files("dcase_lgc.reports") / "page.html").read_text(encoding="utf-8"))
     return template.render(sections=sections, closing=closing).lstrip()
-
-
-def _write(folder: Path, tables: list[Table], page: str) -> None:
-    write_text(folder / PAGE, page)
-    for suffix, form in {"md": Table.as_markdown, "csv": Table.as_csv, "tex": Table.as_latex}.items():
-        write_text(folder / f"comparison.{suffix}", "\n".join(map(form, tables)))

@@ -1,7 +1,7 @@
 """`inspect`: the LGC paper's figures, for your own runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from dcase_lgc.data.audio import clip_id
 from dcase_lgc.data.splits import Split
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import UserError, suggest
 from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.files import PathLike, write_json
@@ -30,6 +31,7 @@ from dcase_lgc.training.testing import load_system_and_split
 MOST_FRAMES_MEASURED = 100_000
 FRAMES_DRAWN = 2000
 CLIPS_BY_DEFAULT = 3
+_FEATURES, _RATIOS, _TIMELINE = "features.png", "scatter.json", "clips/{}.png"
 
 
 def scatter_ratio(features: Tensor, labels: Tensor) -> float:
@@ -120,9 +122,14 @@ def inspect(
     out: PathLike,
     clips: Sequence[str] = (),
     baseline: PathLike | None = None,
+    overwrite: bool = False,
 ) -> dict[str, float]:
-    """Draw `features.png` and a picture for each clip in `out`. Returns tr(S_b)/tr(S_w) for each feature space."""
-    names, folder = short_names([Path(run) for run in runs]), Path(out)
+    """Draw `features.png` and a picture for each clip in `out`. Returns tr(S_b)/tr(S_w) for each feature space.
+
+    Earlier pictures are renewed; other or edited files of those names are replaced only with `overwrite`.
+    """
+    destination = OutputFolder(Path(out), overwrite, renews=True).check([_FEATURES, _RATIOS])
+    names = short_names([Path(run) for run in runs])
     loaded = [load_system_and_split([run], "test", data, baseline) for run in runs]
     systems = {name + " (DEMO)" * system.demo: system for name, (system, _) in zip(names, loaded, strict=True)}
     split = loaded[0][1]
@@ -132,7 +139,12 @@ def inspect(
     chosen = [clip_id(name) for name in clips] or list(busiest)
     if unknown := [clip for clip in chosen if clip not in split.files]:
         raise UserError(*(f"--clip {clip}: not in the test split. {suggest(clip, split.files)}" for clip in unknown))
+    with destination.check(map(_TIMELINE.format, chosen)).writing() as folder:
+        _draw_clips(systems, split, chosen, folder)
+        return _draw_features(systems, split, folder)
 
+
+def _draw_features(systems: Mapping[str, System], split: Split, folder: Path) -> dict[str, float]:
     spaces = [space for name, system in systems.items() for space in _spaces(name, system, split)]
     ratios = {space.title: scatter_ratio(space.features, space.labels) for space in spaces}
     columns = min(3, len(spaces))
@@ -141,12 +153,15 @@ def inspect(
         for place, space in enumerate(spaces, start=1):
             handles = _draw_space(figure.add_subplot(rows, columns, place), space, ratios[space.title])
         figure.legend(handles.values(), handles.keys(), loc="outside right center", markerscale=3)
-        write_png(figure, folder / "features.png")
-    write_json(folder / "scatter.json", ratios)
+        write_png(figure, folder / _FEATURES)
+    write_json(folder / _RATIOS, ratios)
+    return ratios
 
+
+def _draw_clips(systems: Mapping[str, System], split: Split, chosen: Sequence[str], folder: Path) -> None:
+    config = next(iter(systems.values())).config
     raw = {name: system.raw_scores({clip: split.files[clip] for clip in chosen}) for name, system in systems.items()}
     scores = {name: postprocess(raw[name], system.rules(raw[name])) for name, system in systems.items()}
     for clip in chosen:
         events = split.labels[split.labels["clip"] == clip]
-        draw_timeline(folder / "clips" / f"{clip}.png", clip, split.files[clip], loaded[0][0].config, scores, events)
-    return ratios
+        draw_timeline(folder / _TIMELINE.format(clip), clip, split.files[clip], config, scores, events)

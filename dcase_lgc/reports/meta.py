@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from dcase_lgc.config.loading import overlay
+from dcase_lgc.destinations import OutputFile
 from dcase_lgc.errors import UserError
-from dcase_lgc.files import PathLike, write_text
+from dcase_lgc.files import PathLike
 from dcase_lgc.reports import package
 
 
-def write_template(path: PathLike) -> None:
-    if Path(path).exists():
-        raise UserError(f"{path} already exists and is left as it is.")
-    write_text(Path(path), (files("dcase_lgc.reports") / "meta_template.yaml").read_text(encoding="utf-8"))
+def write_template(path: PathLike, *, overwrite: bool = False) -> None:
+    template = (files("dcase_lgc.reports") / "meta_template.yaml").read_text(encoding="utf-8")
+    OutputFile(Path(path), overwrite).check().write_text(template)
 
 
 def for_system(given: dict[str, Any], number: int, count: int, source: PathLike) -> dict[str, Any]:

@@ -9,11 +9,12 @@ from pathlib import Path
 from dcase_lgc.config.documents import dump_yaml, read_yaml
 from dcase_lgc.config.loading import overlay
 from dcase_lgc.console import say
+from dcase_lgc.destinations import OutputFile, is_stream
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.evaluation.outputs import Outputs, write_operating_points
 from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.evaluation.scores import write_scores
-from dcase_lgc.files import PathLike, replacing, write_text
+from dcase_lgc.files import PathLike, files_under, write_text
 from dcase_lgc.inference.predict import Prediction, Predictor
 from dcase_lgc.reports import package
 from dcase_lgc.reports.facts import known_facts
@@ -30,10 +31,13 @@ def submit(
     out: PathLike,
     form: int = 2022,
     baseline: PathLike | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Predict the evaluation clips in `audio` with each system, and write the checked package to `out`."""
     problems = _argument_problems(len(runs), Path(audio), Path(report), Path(out), form)
-    systems = []
+    destination, systems = OutputFile(Path(out), overwrite, [meta, report]), []
+    with problems.gather():
+        destination.check()
     for run in runs:
         with problems.gather():
             systems.append(_seeds(Path(run), form))
@@ -50,7 +54,7 @@ def submit(
     if any(loaded[0].system.demo for loaded in predictors):
         say(DEMO_NOTICE)
 
-    with tempfile.TemporaryDirectory() as scratch, replacing(Path(out)) as archive:
+    with tempfile.TemporaryDirectory() as scratch, destination.writing() as archive:
         for each, loaded in zip(metas, predictors, strict=True):
             folder = Path(scratch, package.TOP, each["submission"]["label"])
             energy = _write_outputs(folder, loaded, Path(audio), form)
@@ -58,7 +62,7 @@ def submit(
             write_text(package.meta_path(folder), dump_yaml(overlay(each, evaluation)))
         shutil.copyfile(report, package.report_path(Path(scratch), folder.name.rpartition("_task4_")[0]))
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as opened:
-            for path in sorted(filter(Path.is_file, Path(scratch).rglob("*"))):
+            for path in files_under(Path(scratch)):
                 opened.write(path, path.relative_to(scratch))
         Problems(check_submission(archive, audio=audio)).raise_any()
 
@@ -69,7 +73,7 @@ def _argument_problems(systems: int, audio: Path, report: Path, out: Path, form:
         f"--form {form}: choose 2022, or 2023 for the form used since.": form in (2022, 2023),
         f"--audio {audio}: not a folder.": audio.is_dir(),
         f"--report {report}: missing, or not a PDF.": package.is_pdf(report),
-        f"--out {out}: the name must end in .zip.": out.suffix.lower() == ".zip",
+        f"--out {out}: the name must end in .zip.": out.suffix.lower() == ".zip" or is_stream(out),
     }
     return Problems(message for message, holds in checks.items() if not holds)
 

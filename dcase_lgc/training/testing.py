@@ -6,11 +6,12 @@ from dataclasses import asdict
 from functools import reduce
 from pathlib import Path
 
-from dcase_lgc.config.loading import Settings, conf_layers, root_layer, setting_layers
+from dcase_lgc.config.loading import Settings, conf_layers, find_conf, root_layer, setting_layers
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.data.corpus import load_corpus
 from dcase_lgc.data.splits import Split, is_present
+from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.outputs import Outputs, measure
@@ -19,7 +20,7 @@ from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.evaluation.saved import unscored_classes
 from dcase_lgc.evaluation.scores import Scores, average, write_scores
-from dcase_lgc.files import PathLike, remove, replacing, require_unused
+from dcase_lgc.files import PathLike, remove
 from dcase_lgc.hosts import Host, open_host
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import Detector
@@ -86,6 +87,15 @@ def load_system_and_split(
     return system, corpus.splits[name]
 
 
+def _destination(out: Path, overwrite: bool, system: System, split: Split, confs: Sequence[PathLike]) -> OutputFolder:
+    names = [results.CONFIG, *(f"{results.MEMBERS}/{number + 1:03}.ckpt" for number in range(len(system.members)))]
+    for raw in (True, False):
+        names += [f"{results.scores_folder(Path(), system.name, raw=raw)}/{clip}.tsv" for clip in split.files]
+    data = system.config.data
+    inputs = [*(member.path for member in system.members), *map(find_conf, confs), data.test_tsv, data.test_dur]
+    return results.result_destination(out, system.name, names, overwrite, inputs)
+
+
 def evaluate(
     *models: PathLike,
     data: PathLike | None = None,
@@ -93,11 +103,11 @@ def evaluate(
     confs: Sequence[PathLike] = (),
     settings: Settings = (),
     out: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Metrics:
     """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder."""
-    if out:
-        require_unused(Path(out))
     system, split = load_system_and_split(models, "test", data, baseline, confs, settings)
+    destination = _destination(Path(out), overwrite, system, split, confs) if out else None
     with EnergyMeter() as meter:
         raw = {system.name: predict_split(system.detectors, split, system.host)}
         trainings = (Energy(**member.checkpoint.cost.get("energy", {})) for member in system.members)
@@ -105,9 +115,9 @@ def evaluate(
     about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
     about |= {"train_seconds": system.training_seconds, "energy": energy}
     reference = Reference.of(split)
-    if not out:
+    if not destination:
         return score_models(raw, reference, system.config, system.event_seconds, None) | about
-    with replacing(Path(out).absolute()) as folder:
+    with destination.writing() as folder:
         save_test_scores(raw, reference, folder)
         metrics = score_models(raw, reference, system.config, system.event_seconds, folder) | about
         system.write_members(folder)

@@ -1,5 +1,6 @@
 """Event boxes, fitted post-processing and refitted batch norm."""
 
+import itertools
 import shutil
 
 import numpy as np
@@ -121,6 +122,11 @@ def untuned(tmp_path_factory):
     return folder / "result"
 
 
+@pytest.fixture(scope="module")
+def tuned(untuned):
+    return dcase_lgc.tune(shutil.copytree(untuned, untuned.with_name("tuned")))[0].folder
+
+
 @pytest.fixture
 def result(untuned, tmp_path):
     return shutil.copytree(untuned, tmp_path / "result")
@@ -152,13 +158,55 @@ def test_the_test_split_has_no_say_in_the_fit(result, tmp_path):
     assert (result / "tuned.yaml").read_text() == fitted
 
 
-def test_a_half_tuned_folder_is_refused_and_then_finished(result, monkeypatch):
-    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr(tune_module, "score_models", lambda *_: 1 / 0)
-        dcase_lgc.tune(result)
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "calls", "failure"),
+    [
+        (tune_module, "score_models", 1, KeyboardInterrupt),
+        (Checkpoint, "write", 1, OSError),
+        (shutil, "move", 30, OSError),
+        (shutil, "move", 70, KeyboardInterrupt),
+    ],
+)
+def test_a_failure_leaves_every_seed_as_it_was(tuned, tmp_path, monkeypatch, owner, name, calls, failure):
+    for seed in (1, 2):
+        folder = shutil.copytree(tuned.with_name("result"), tmp_path / f"seed-{seed}")
+        shutil.copytree(tuned / "validation", folder / "validation")
+    before, original, count = contents(tmp_path), getattr(owner, name), itertools.count()
+
+    def failing(*arguments):
+        if next(count) == calls:
+            raise failure
+        return original(*arguments)
+
+    monkeypatch.setattr(tune_module, "fit_rules", lambda raw, _: dict.fromkeys(raw.classes, Rule(median=3)))
+    monkeypatch.setattr(owner, name, failing)
+    with pytest.raises(failure):
+        dcase_lgc.tune(tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("scores", ["scores/student/raw/test_00003.tsv", "validation/scores/synth_val_00003.tsv"])
+def test_a_missing_score_file_is_named_and_changes_nothing(tuned, tmp_path, capsys, scores):
+    folder = shutil.copytree(tuned, tmp_path / "copy")
+    (folder / scores).unlink()
+    before = contents(folder)
+    status, _, err = cli(capsys, "tune", folder)
+    assert status == 2 and "_00003" in err and "--data" in err and contents(folder) == before
+
+
+def test_a_folder_that_the_first_release_locked_is_recovered(tuned, tmp_path):
+    folder = shutil.copytree(tuned, tmp_path / "locked")
+    for name in ("metrics.json", "scores/student/raw/test_00003.tsv"):
+        (folder / name).unlink()
     with pytest.raises(UserError, match="repeat its tune command"):
-        dcase_lgc.compare(result)
-    assert "event_f1_tuned" in dcase_lgc.tune(result)[0].metrics
+        dcase_lgc.compare(folder)
+    dcase_lgc.tune(folder, data=tuned.with_name("data"))
+    assert Result.open(folder).metrics == Result.open(tuned).metrics
+    assert (folder / "scores/student/raw/test_00003.tsv").is_file()
 
 
 def test_tuning_later_from_saved_scores_equals_tuning_at_the_end(own_data, tmp_path):
