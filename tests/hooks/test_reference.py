@@ -200,6 +200,8 @@ CASES = {
     "baseline": Case("baseline", BASELINE),
     "hard mixup": Case("baseline", BASELINE, {"training.mixup": "hard"}),
     "teacher by bce": Case("baseline", BASELINE, {"training.self_sup_loss": "bce"}),
+    "no strong clips": Case("baseline", BASELINE, {"training.batch_size": [0, 4, 5]}),
+    "no weak clips": Case("baseline", BASELINE, {"training.batch_size": [3, 0, 5]}),
     "supervised": Case("supervised", {"mixup": {}}),
     "lgc": Case("lgc", LGC),
     "lgc_release": Case("lgc_release", LGC | {"prototypes": RELEASE}, {"training.median_window": 7}),
