@@ -4,7 +4,7 @@ import subprocess
 import sys
 import zipfile
 
-from support import PROJECT
+from support import PROJECT, TINY, audio_of
 
 import dcase_lgc
 from dcase_lgc.config.loading import flatten, shipped_confs
@@ -40,9 +40,20 @@ def test_help_imports_no_heavy_library():
     assert "evaluate" in done.stdout and not re.search(r" (torch|numpy|pandas|pydantic)\b", done.stderr)
 
 
-def test_training_steps_and_predict_need_no_scorer():
-    blocked = "import sys; sys.modules.update(psds_eval=None, sed_eval=None, sed_scores_eval=None)"
-    assert subprocess.run([sys.executable, "-c", f"{blocked}; from dcase_lgc import Predictor, train"]).returncode == 0
+def test_training_steps_and_predict_need_no_scorer(data, tmp_path):
+    script = """
+import sys
+sys.modules.update(psds_eval=None, sed_eval=None, sed_scores_eval=None, dcase_util=None)
+import dcase_lgc
+tiny, data, out, audio = sys.argv[1:]
+settings = {"training": {"n_epochs": 2, "validation_interval": 0, "test": False}}
+(result,) = dcase_lgc.train("lgc", tiny, data=data, out=out, settings=settings)
+print(result.metrics["history"][-1]["step"], len(dcase_lgc.Predictor(out).predict(audio, threshold=0.01).events))
+"""
+    arguments = [TINY, data, tmp_path / "run", audio_of(data, "test")[0]]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], stdout=subprocess.PIPE, text=True, check=True)
+    steps, events = map(int, done.stdout.split()[-2:])
+    assert steps == 4 and events > 0
 
 
 def test_imports_run_one_way():

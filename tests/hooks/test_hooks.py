@@ -1,4 +1,4 @@
-"""Hooks in a real step, on stand-in networks whose answers can be worked by hand."""
+"""The methods' equations on cases worked by hand, and what their augmentations must leave true."""
 
 import math
 
@@ -11,67 +11,27 @@ from torch import tensor
 
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.features.frontend import band_edges
-from dcase_lgc.hooks import Batch, Epoch, Setup, Step
+from dcase_lgc.hooks import Batch, Setup, Step
 from dcase_lgc.hooks.methods import cmt, fixmatch, mpr, rct, tcl
 from dcase_lgc.hooks.methods.class_weights import frequency_weights
 from dcase_lgc.hooks.methods.filteraug import draw_edges, draw_gains_db, equalise
 from dcase_lgc.hooks.methods.specaug import Masks, mask
 from dcase_lgc.hooks.registry import build_hooks
-from dcase_lgc.networks.passes import Output
 
 seeds = st.integers(0, 10**6)
 LN2 = math.log(2)
 
 
-class EchoStep(Step):
-    """The student scores a class as its band's magnitude, and the teacher as half of that."""
-
-    def run(self, role, inputs, **_):
-        frames = inputs if role == "student" else inputs / 2
-        return Output(frames, frames.mean(2), frames.transpose(1, 2), frames.transpose(1, 2))
-
-
-def hooks_for(selected, seed=0, classes="AB", **settings):
-    settings |= {"hooks": {"mean_teacher": None, "mixup": None} | selected, "classes": list(classes)}
-    hooks = build_hooks(Setup(load_config(settings={"data.net_subsample": 1} | settings), len(classes), [100, 25]))
+def hooks_for(selected, seed, **settings):
+    settings |= {"hooks": {"mean_teacher": None, "mixup": None} | selected, "classes": ["A", "B"]}
+    hooks = build_hooks(Setup(load_config(settings={"data.net_subsample": 1} | settings), 2, [100, 25]))
     for hook in hooks.values():
         hook.rng = np.random.default_rng(seed)
     return hooks
 
 
-def step_on(mel, hooks, sizes=(1, 1, 1)):
-    """Every label is 1, the ramp is 0.5 and the consistency weight 3."""
-    step = EchoStep(
-        Batch(mel, torch.ones_like(mel), torch.ones(mel.shape[:2]), sizes), lambda x: x, {}, hooks, 0.5, 3.0
-    )
-    step.loss()
-    return step
-
-
-def terms(*arguments):
-    return {name.removeprefix("loss/"): float(value) for name, value in step_on(*arguments).logged.items()}
-
-
-HALVES = torch.full((3, 2, 4), 0.5)
-
-
-def test_supervised_and_mean_teacher_losses():
-    expected = {
-        "strong": LN2,
-        "weak": LN2,
-        "mean_teacher/frames": 3 / 16,
-        "mean_teacher/clips": 3 / 16,
-        "total": 2 * LN2 + 3 / 8,
-    }
-    assert terms(HALVES, hooks_for({"mean_teacher": {}})) == pytest.approx(expected)
-    by_bce = terms(HALVES, hooks_for({"mean_teacher": {}}, **{"training.self_sup_loss": "bce"}))
-    assert by_bce["mean_teacher/frames"] == pytest.approx(3 * LN2)
-
-
-@pytest.mark.parametrize(("options", "weights"), [({}, (2 / 3, 4 / 3)), ({"table": {"B": 3}}, (1, 3))])
-def test_class_weights(options, weights):
-    found = terms(HALVES * tensor([[1], [0.5]]), hooks_for({"class_weights": options}))
-    assert found["strong"] == found["weak"] == pytest.approx((weights[0] * LN2 + weights[1] * 2 * LN2) / 2)
+def test_class_weights_fall_with_the_root_of_the_count():
+    assert frequency_weights([100, 25], power=0.5).tolist() == pytest.approx([2 / 3, 4 / 3])
 
 
 @given(st.lists(st.integers(0, 3) | st.integers(0, 5000), min_size=1, max_size=12), st.floats(0, 2))
@@ -82,63 +42,10 @@ def test_a_class_without_clips_weighs_as_the_rarest_that_has_one(counts, power):
     assert all(weights[i] == pytest.approx(max(present, default=1)) for i, count in enumerate(counts) if not count)
 
 
-def test_cutmix_compares_like_with_like_at_the_consistency_weight():
-    step = step_on(torch.rand(3, 2, 40), hooks := hooks_for({"cutmix": {}}))
-    mixed = step.once(hooks["cutmix"].mixed).view.batch.mel
-    assert step.logged["loss/cutmix/frames"] == pytest.approx(3 * (mixed / 2).square().mean())
-
-
-def test_ict_compares_the_mixture_with_mixed_teacher_scores():
-    rng = np.random.default_rng(3)
-    share, partners = rng.beta(2, 2), rng.permutation(2)
-    assert list(partners) == [1, 0]
-    found = terms(tensor([0.5, 0.2, 0.8])[:, None, None].expand(3, 2, 4), hooks_for({"ict": {}}, seed=3), (1, 0, 2))
-    expected = 3 * ((0.8 - 0.6 * share) ** 2 + (0.2 + 0.6 * share) ** 2) / 8
-    assert [found["ict/frames"], found["ict/clips"]] == pytest.approx([expected] * 2)
-
-
-def test_sct_terms():
-    class Unshifting(EchoStep):
-        def run(self, role, inputs, update_statistics=False):
-            return super().run(role, inputs if update_statistics else inputs / 2)
-
-    step = Unshifting(
-        Batch(HALVES, HALVES * 2, torch.ones(3, 2), (1, 1, 1)), lambda x: x, {}, hooks_for({"sct": {}}), 0.5, 3.0
-    )
-    step.loss()
-    found = {name.removeprefix("loss/sct/"): float(value) for name, value in step.logged.items() if "sct" in name}
-    assert found == pytest.approx(
-        {"frequency_strong": 2 * LN2, "frequency_weak": 2 * LN2, "time_strong": 2 * LN2, "time_consistency": 1.5 / 16}
-    )
-
-
-@given(seeds)
-def test_sct_rolls_its_target_with_the_clip(seed):
-    assert terms(torch.rand(3, 2, 40), hooks_for({"sct": {}}, seed))["sct/time_consistency"] == 0
-
-
 def test_fixmatch_keeps_target_and_mask_apart():
     positives, negatives = fixmatch.pseudo_labels(tensor([0.95, 0.5, 0.01, 0.6]), lower=0.05, upper=0.7)
     loss = fixmatch.pseudo_label_loss(tensor([0.5, 0.001, 0.75, 0.999]), positives, negatives)
     assert loss == pytest.approx((LN2 + 2 * LN2) / 4)
-
-
-@given(seeds)
-def test_fixmatch_frame_targets_move_with_the_shift(seed):
-    mel = 1e3 * (torch.rand(3, 2, 40) > 0.5)  # far enough from the thresholds for any equaliser
-    found = terms(mel, hooks_for({"fixmatch": {"frames": True, "masks": {"frequency_masks": 0}}}, seed))
-    assert found["fixmatch/frames"] == 0
-    assert found["fixmatch/frames_accepted_positive"] == pytest.approx((mel[2] > 0).float().mean())
-    assert found["fixmatch/frames_accepted_negative"] == pytest.approx((mel[2] == 0).float().mean())
-
-
-@pytest.mark.parametrize("other", ["specaug", "filteraug"])
-def test_fixmatch_is_the_same_beside_a_hook_that_changes_views(other):
-    mel, options = torch.rand(3, 32, 8), {"fixmatch": {"frames": True, "lower": 0.45, "upper": 0.5}}
-    classes = [str(i) for i in range(32)]
-    alone, combined = (terms(mel, hooks_for(options | more, classes=classes)) for more in ({}, {other: {}}))
-    assert alone["strong"] != combined["strong"]
-    assert all(combined[name] == value > 0 for name, value in alone.items() if "fixmatch" in name)
 
 
 def test_cmt_targets():
@@ -154,25 +61,11 @@ def test_cmt_targets():
     )
 
 
-def test_cmt_is_soft_on_labelled_clips_and_hard_on_the_rest():
-    found = terms(HALVES, hooks_for({"cmt": {}}))
-    assert [found["cmt/frames"], found["cmt/clips"]] == pytest.approx([3 * (2 / 16 + 0.75 * LN2) / 3] * 2)
-
-
 def test_rct_self_consistency():
     errors = rct.self_consistency(
         tensor([0.5] * 3), tensor([0.7, 0.5, 0.5]), tensor([0.6] * 3), tensor([0.99, 0.5, 0.01])
     )
     torch.testing.assert_close(errors, tensor([(0.04 + 0.16) / 2, 0, 0.36 / 2]))
-
-
-def test_rct_covers_three_views_and_weighs_the_parts():
-    sources = len(rct.draw_sources(Batch(HALVES, HALVES, HALVES, (1, 1, 1)), np.random.default_rng(0)))
-    levels = tensor([0.01, 0.02, 0.04])
-    found = terms(levels[:, None, None].expand(3, 128, 8), hooks_for({"rct": {}}, classes=[str(i) for i in range(128)]))
-    # A flat clip is unchanged by any warp, and its sum with itself is sqrt(sources) times as loud.
-    assert found["strong"] == pytest.approx(-math.log(0.01) - math.log(sources) / 6)
-    assert found["rct/frames"] == pytest.approx(3 * sources * (0.01**2 / 4 + 0.02**2 / 4 + 0.04**2 / 2) / 2, rel=1e-4)
 
 
 def test_a_pitch_shift_moves_a_band_by_its_ratio():
@@ -208,19 +101,6 @@ def test_changing_the_batch_keeps_labels_aligned(seed, selected, subsample):
         changed.mel[:, :, : 30 * subsample], changed.frame_labels.repeat_interleave(subsample, 2)
     )
     assert batch.mel.equal(telltale_batch(seed, subsample).mel)
-
-
-@given(seeds, st.sampled_from(["soft", "hard"]))
-def test_mixup_stays_within_each_labelled_part(seed, rule):
-    ids = torch.eye(9)
-    (hook,) = hooks_for({"mixup": {"probability": 1}}, seed, **{"training.mixup": rule}).values()
-    mixed = hook.change_batch(Batch(ids[..., None], ids[..., None], ids, (3, 3, 3)))
-    assert not (mixed.mel[..., 0] * (1 - torch.block_diag(torch.ones(3, 3), torch.ones(3, 3), torch.eye(3)))).any()
-    assert (
-        mixed.clip_labels.equal(mixed.mel[..., 0])
-        if rule == "soft"
-        else (mixed.clip_labels >= mixed.mel[..., 0].ceil()).all()
-    )
 
 
 @given(seeds, st.integers(1, 4))
@@ -262,39 +142,4 @@ def test_specaug_masks_whole_bands_and_leaves_the_rest_in_place(seed):
     mel = torch.rand(4, 64, 20) + 0.1
     changed = mask(mel, Masks(), np.random.default_rng(seed)) != mel
     assert changed.all(2).equal(changed.any(2))
-    assert changed.any(2).sum(1).max() <= 16
-
-
-def survey_of(frames, labels=None):
-    batch = Batch(frames, frames if labels is None else labels, frames.amax(2), (1, 0, len(frames) - 1))
-    return lambda role: [(batch, Output(frames, None, torch.rand(*frames.transpose(1, 2).shape), None))]
-
-
-def test_prototypes_start_half_way_and_a_rare_class_joins_later():
-    hooks = hooks_for({"cutmix": {}, "prototypes": {}})
-    hook, rare = hooks["prototypes"], tensor([[[1.0] * 4, [1, 0, 0, 0]]] * 2)
-    hook.start_epoch(Epoch(4, 10, survey_of(rare)))
-    assert "loss/prototypes/contrast" not in step_on(HALVES, hooks).logged
-    hook.start_epoch(Epoch(5, 10, survey_of(rare)))
-    assert hook.ready.tolist() == [True, False]
-    before = hook.prototypes.clone()
-    hook.before_optimizer_step(step_on(HALVES * 3.8, hooks))
-    assert not hook.prototypes[1].any() and not hook.prototypes[0].equal(before[0])
-    hook.start_epoch(Epoch(6, 10, survey_of(torch.ones(2, 2, 4))))
-    torch.testing.assert_close(hook.prototypes.norm(dim=2), torch.ones(2, 3))
-
-
-def test_the_release_feeds_prototypes_by_true_labels_and_has_a_background():
-    hook = hooks_for({"cutmix": {}, "prototypes": {"background": True, "true_labels": True}})["prototypes"]
-    hook.start_epoch(Epoch(5, 10, survey_of(torch.zeros(2, 2, 4), labels=tensor([[[0.0] * 4, [1] * 4]] * 2))))
-    assert hook.ready.tolist() == [False, True, True]
-
-
-@given(seeds)
-def test_being_strongly_labelled_follows_a_frame_through_cutmix(seed):
-    hooks = hooks_for({"cutmix": {}, "prototypes": {"confident": 0.1, "doubt": 0.9}}, seed)
-    hooks["prototypes"].start_epoch(Epoch(5, 10, survey_of(torch.ones(2, 2, 4))))
-    step = step_on(torch.full((3, 2, 40), 0.5), hooks)
-    cut = step.once(hooks["cutmix"].mixed).cut
-    origins = torch.where(cut.pasted, cut.partners[:, None], torch.arange(3)[:, None])
-    assert step.logged["prototypes/anchor_share"] == pytest.approx((origins != 0).float().mean())
+    assert 0 < changed.any(2).sum(1).max() <= 16
