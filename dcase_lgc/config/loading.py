@@ -24,6 +24,8 @@ _WITHDRAWS = (
     | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
 )
 _WITHOUT_EFFECT = {"training.num_workers", "training.backend", "scaler.savepath"}
+# A run knows its data by its content, so it may move.
+_OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")}
 
 Settings = Sequence[str] | Mapping[str, Any]
 
@@ -144,7 +146,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ and can change a result."""
     left, right = (
-        {key: value for key, value in flatten(config.as_dict()).items() if key not in _WITHOUT_EFFECT}
+        {key: value for key, value in flatten(config.as_dict()).items() if key not in _WITHOUT_EFFECT | _OF_THE_DATA}
         for config in (first, second)
     )
     return {key: (left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)}

@@ -1,5 +1,6 @@
 """Every conf key. The defaults are the official 2022 baseline, under its own key names."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -118,6 +119,9 @@ class Data(Section):
     net_subsample: Size = 4
     strong_real: bool = False
     eventless_clips: Literal["keep", "drop"] = "keep"
+    repair: bool = True
+    padded_seconds: PositiveFloat | None = None
+    """Set where most training clips were padded: the model then only knows windows with this much audio, or less."""
 
 
 PATH_KEYS = tuple(key for key, field in Data.model_fields.items() if field.annotation == Path | None)
@@ -235,6 +239,16 @@ class Config(Section):
     @property
     def clip_samples(self) -> int:
         return self.data.audio_max_len * self.data.fs
+
+    @property
+    def window_samples(self) -> int:
+        """The most audio in one window of a recording."""
+        frames = math.ceil((self.data.padded_seconds or self.data.audio_max_len) * self.data.fs / self.frame_samples)
+        return min(self.clip_samples, frames * self.frame_samples)
+
+    @property
+    def pads_short_audio(self) -> bool:
+        return self.data.padded_seconds is not None or not self.data.repair
 
     @property
     def frame_samples(self) -> int:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dcase_lgc.config.schema import Config, Features
+from dcase_lgc.data.audio import Samples
 from dcase_lgc.features.linear import linear
+from dcase_lgc.features.repair import Repair, Repaired
 
 _QUIETEST_DB, _LOUDEST_DB = -50, 80
 _EPSILON = 1e-8
@@ -31,16 +34,16 @@ def decibels(mel: Tensor) -> Tensor:
 
 
 class FrontEnd(nn.Module):
-    window: Tensor
-    filters: Tensor
+    """The mel is always made on the CPU. Calling the module scales it, on any device."""
+
     mean: Tensor
     deviation: Tensor
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.feats, self.scaler = config.feats, config.scaler
-        self.register_buffer("window", torch.hamming_window(self.feats.n_window, periodic=False), persistent=False)
-        self.register_buffer("filters", mel_filters(self.feats), persistent=False)
+        self.feats, self.scaler, self.samples = config.feats, config.scaler, config.clip_samples
+        self.window, self.filters = torch.hamming_window(self.feats.n_window, periodic=False), mel_filters(self.feats)
+        self.repair = Repair(config, band_edges(self.feats)[1:-1])
         if self.scaler.statistic == "dataset":
             sizes = {1: self.feats.n_mels, 2: config.mel_frames}
             shape = [1] + [1 if dim in self.scaler.dims else size for dim, size in sizes.items()]
@@ -48,15 +51,17 @@ class FrontEnd(nn.Module):
             self.register_buffer("deviation", torch.ones(shape))
 
     def mel(self, audio: Tensor) -> Tensor:
-        """`[clips, samples]` to `[clips, bands, frames]`."""
-        # One clip's spectrum stays in the processor's cache, and the result can't depend on the batch.
-        return torch.stack([self._mel_of_clip(clip) for clip in audio]).transpose(1, 2)
-
-    def _mel_of_clip(self, audio: Tensor) -> Tensor:
+        """One clip's `[samples]` to `[bands, frames]`. Alone, its spectrum stays in the processor's cache."""
         spectrum = torch.stft(
             audio, self.feats.n_window, self.feats.hop_length, window=self.window, return_complex=True
         ).T
-        return linear(torch.hypot(spectrum.real.contiguous(), spectrum.imag.contiguous()), self.filters)
+        return linear(torch.hypot(spectrum.real.contiguous(), spectrum.imag.contiguous()), self.filters).T
+
+    def features(self, audio: Samples, *, padded: bool) -> Repaired:
+        """The repaired mel of one window. Short audio is mirrored to its length, or officially `padded` with zeros."""
+        whole = np.pad(audio, (0, self.samples - len(audio)), "constant" if padded or not len(audio) else "reflect")
+        window = torch.from_numpy(whole)
+        return self.repair(self.mel(window), window[: max(1, len(audio))] if padded else window)
 
     def forward(self, mel: Tensor) -> Tensor:
         levels, dims = decibels(mel), self.scaler.dims

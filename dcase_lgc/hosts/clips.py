@@ -13,12 +13,14 @@ from torch.utils.data import Dataset
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.splits import Split
-from dcase_lgc.features.cache import cached_records
+from dcase_lgc.features.cache import cached_records, file_stamps
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import digest
 from dcase_lgc.hosts.base import Host, Item
 
-FEATURE_VERSION = 1
+FEATURE_VERSION = 2
+# A clip that is too long by less than this share has little else to show, so one crop of it is cached.
+_FIXED_CROP_SHARE = 0.05
 
 
 @contextmanager
@@ -39,17 +41,17 @@ class Clips:
     def __init__(self, split: Split, config: Config, host: Host) -> None:
         self.split, self.config, self.host = split, config, host
         self.frontend = FrontEnd(config)
-        self.is_cropped = np.array(
-            [file.samples_at(config.data.fs) > config.clip_samples for file in split.files.values()]
-        )
-        self.is_cached = ~self.is_cropped & (host.items_are_fixed and config.training.tuned)
+        self.samples = np.array([file.samples_at(config.data.fs) for file in split.files.values()])
+        is_cropped_anew = self.samples > (1 + _FIXED_CROP_SHARE) * config.clip_samples
+        self.is_cached = ~is_cropped_anew & (host.items_are_fixed and config.training.tuned)
         self._rows = np.cumsum(self.is_cached) - 1
         self._record = np.dtype([
             ("mel", "<f4", (config.mel_frames, config.feats.n_mels)),
             ("labels", "<f4", (len(config.classes), config.clip_frames)),
-        ])  # fmt: skip
+            ("audible", "?", (config.clip_frames,)),
+        ], align=True)  # fmt: skip
         self._store = self._open_store() if self.is_cached.any() else np.empty(0, self._record)
-        self._resident: tuple[Tensor, Tensor] | None = None
+        self._resident: dict[str, Tensor] = {}
         if not self.is_cached.all():
             _ = self._dataset  # built now, so that loader processes inherit it
 
@@ -62,20 +64,20 @@ class Clips:
 
     def keep_on(self, device: torch.device) -> None:
         """Hold a wholly cached split on `device`, so that batches never cross the bus."""
-        mel, labels = (torch.empty(self._store[key].shape, device=device) for key in ("mel", "labels"))
-        for start in range(0, len(self), 256):
-            rows = slice(start, start + 256)
-            mel[rows], labels[rows] = (torch.from_numpy(self._store[key][rows].copy()) for key in ("mel", "labels"))
-        self._resident = mel, labels
+        for key in self._record.names or ():
+            stored = self._store[key]
+            resident = torch.empty(stored.shape, dtype=torch.tensor(stored[0]).dtype, device=device)
+            for start in range(0, len(self), 256):
+                resident[start : start + 256] = torch.from_numpy(stored[start : start + 256].copy())
+            self._resident[key] = resident
 
-    def take(self, indices: Sequence[int], seed: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
-        """Mel as `[clips, mel frames, bands]`, and labels. `seed` decides crops and whatever else a data set draws."""
+    def take(self, indices: Sequence[int], seed: Sequence[int] = ()) -> dict[str, Tensor]:
+        """`mel` as `[clips, mel frames, bands]`, `labels` and `audible`. `seed` decides what a data set draws."""
         if self._resident:
-            chosen = torch.tensor(indices).to(self._resident[0].device, non_blocking=True)
-            return self._resident[0][chosen], self._resident[1][chosen]
+            chosen = torch.tensor(indices).to(self._resident["mel"].device, non_blocking=True)
+            return {key: values[chosen] for key, values in self._resident.items()}
         records = [self._store[self._rows[i]] if self.is_cached[i] else self._compute(i, seed) for i in indices]
-        mel, labels = (torch.from_numpy(np.stack([record[key] for record in records])) for key in ("mel", "labels"))
-        return mel, labels
+        return {key: torch.from_numpy(np.stack([one[key] for one in records])) for key in self._record.names or ()}
 
     @cached_property
     def _dataset(self) -> Dataset[Item]:
@@ -83,22 +85,21 @@ class Clips:
 
     def _compute(self, index: int, seed: Sequence[int] = ()) -> np.ndarray:
         dataset = self._dataset
-        with nullcontext() if self.is_cached[index] else seeded([*seed, index]):
+        draws = not self.is_cached[index] or self.samples[index] > self.config.clip_samples
+        with seeded([*seed, index]) if draws else nullcontext():
             audio, labels = dataset[index]
-        return np.array((self.frontend.mel(audio[None])[0].T.numpy(), labels.numpy()), self._record)
+        length = self.samples[index] if self.host.items_are_fixed else len(np.trim_zeros(audio.numpy(), "b"))
+        mel, sources, audible = self.frontend.features(audio.numpy()[:length], padded=True)
+        if self.split.is_strong:
+            labels = labels[:, sources]  # they follow the sound that is mirrored into a silence
+        return np.array((mel.T.numpy(), labels.numpy(), audible.numpy()), self._record)
 
     def _open_store(self) -> np.ndarray:
         config, split = self.config, self.split
         shape = (config.feats.model_dump(), config.data.audio_max_len, config.data.net_subsample, config.classes)
-        slot = digest(
-            FEATURE_VERSION,
-            self.host.name,
-            split.name,
-            split.folder,
-            getattr(config.data, f"{split.name}_tsv", None),
-            shape,
-        )
-        version = digest([(str(f.path), f.size, f.modified) for f in split.files.values()], split.rows_by_clip())
+        table = getattr(config.data, f"{split.name}_tsv", None)
+        slot = digest(self.host.name, split.name, split.folder, table, shape, config.data.repair)
+        version = digest(FEATURE_VERSION, file_stamps(split), split.rows_by_clip())
         return np.asarray(cached_records(slot, version, self._record, int(self.is_cached.sum()), self._compute_all))
 
     def _compute_all(self) -> Iterator[np.ndarray]:

@@ -39,7 +39,7 @@ class Detector:
     network: nn.Module
 
     def inputs(self, mel: Tensor) -> Tensor:
-        return self.frontend(mel.to(self.frontend.window.device))
+        return self.frontend(mel.to(next(self.network.parameters()).device))
 
     def run(self, mel: Tensor) -> Output:
         with evaluating(self.network):
@@ -48,11 +48,14 @@ class Detector:
     def scores(self, predicted: Mapping[str, ClipOutput]) -> Scores:
         return Scores(self.config.classes, {clip: predicted[clip].frames for clip in sorted(predicted)})
 
-    def predict_files(self, files: Mapping[str, AudioFile]) -> dict[str, ClipOutput]:
-        """Windows of different files share a batch, and a long file passes through a batch at a time."""
+    def predict_files(self, files: Mapping[str, AudioFile], *, padded: bool = False) -> dict[str, ClipOutput]:
+        """Windows of different files share a batch, and a long file passes through a batch at a time.
+
+        With `padded`, a short file gets the official recipe's zeros even if the model was trained without them.
+        """
         config = self.config
         windows = (
-            (clip, first, audio)
+            (clip, first, self.frontend.features(audio, padded=padded or config.pads_short_audio))
             for clip, file in files.items()
             for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config)
         )
@@ -60,10 +63,11 @@ class Detector:
         expected = sum(count_windows(file.samples_at(config.data.fs), config) for file in files.values())
         with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
-                clips, firsts, audio = zip(*batch, strict=True)
-                mel = self.frontend.mel(torch.from_numpy(np.stack(audio)).to(self.frontend.window.device))
-                for clip, first, values, clip_scores in zip(clips, firsts, *self._numpy_scores(mel), strict=True):
-                    frames[clip].append((first, values))
+                clips, firsts, features = zip(*batch, strict=True)
+                mel = torch.stack([window.mel.T for window in features])
+                scores = self._numpy_scores(mel, torch.stack([window.audible for window in features]))
+                for clip, first, values, clip_scores in zip(clips, firsts, *scores, strict=True):
+                    frames[clip].append((first, values[: config.window_samples // config.frame_samples]))
                     tags[clip].append(clip_scores)
                     advance()
         return {
@@ -71,21 +75,25 @@ class Detector:
             for clip in frames
         }
 
-    def predict_clips(self, clips: Clips, indices: Sequence[int] | None = None) -> dict[str, ClipOutput]:
-        """Predict a split through its host's data set. One that the set would crop is predicted whole, in windows."""
-        files = list(clips.split.files.items())
+    def predict_clips(
+        self, clips: Clips, indices: Sequence[int] | None = None, *, padded: bool = False
+    ) -> dict[str, ClipOutput]:
+        """As `predict_files`, but through the host's data set and the cache for each clip that comes out the same."""
+        config, files = self.config, list(clips.split.files.items())
+        shortest = 0 if padded or config.pads_short_audio else config.clip_samples
+        fits = (shortest <= clips.samples) & (clips.samples <= config.window_samples)
         indices = range(len(clips)) if indices is None else indices
-        predicted = self.predict_files(dict(files[i] for i in indices if clips.is_cropped[i]))
-        for batch in batched((i for i in indices if not clips.is_cropped[i]), self.config.training.batch_size_val):
-            scores = self._numpy_scores(clips.take(batch)[0].transpose(1, 2))
-            for index, values, tags in zip(batch, *scores, strict=True):
+        predicted = self.predict_files(dict(files[i] for i in indices if not fits[i]), padded=padded)
+        for batch in batched((i for i in indices if fits[i]), config.training.batch_size_val):
+            taken = clips.take(batch)
+            for index, values, tags in zip(batch, *self._numpy_scores(taken["mel"], taken["audible"]), strict=True):
                 predicted[files[index][0]] = self._clip_output(values, tags, files[index][1])
         return predicted
 
-    def _numpy_scores(self, mel: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        output = self.run(mel)
+    def _numpy_scores(self, mel: Tensor, audible: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        output = self.run(mel.transpose(1, 2))
         frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
-        return frames.transpose(1, 2).cpu().numpy(), output.clips.cpu().numpy()
+        return (frames.transpose(1, 2).cpu() * audible[..., None].cpu()).numpy(), output.clips.cpu().numpy()
 
     def _clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
         return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)

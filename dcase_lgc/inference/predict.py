@@ -78,8 +78,11 @@ class Predictor:
     ) -> None:
         self.system = System(models, open_host(baseline), conf_layers(confs) + setting_layers(settings))
 
-    def predict(self, *audio: PathLike, threshold: float | None = None) -> Prediction:
-        """Detect events in files, and in all the audio at or below folders. By default, at 0.5 or as tuned."""
+    def predict(self, *audio: PathLike, threshold: float | None = None, padded: bool = False) -> Prediction:
+        """Detect events in files, and in all the audio at or below folders. By default, at 0.5 or as tuned.
+
+        With `padded`, short files get the official recipe's zeros, as in the test stage.
+        """
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"--threshold {threshold}: scores lie between 0 and 1.")
         paths, unreadable = name_recordings(audio), Problems()
@@ -87,7 +90,7 @@ class Predictor:
         files = probe_all({clip: paths[name] for clip, name in names.items()}, unreadable)
         if not files:
             unreadable.raise_any()
-        raw = self.system.raw_scores(files)
+        raw = self.system.raw_scores(files, padded=padded)
         rules = self.system.rules(raw)
         scores = postprocess(raw, rules)
         thresholds = thresholds_of(rules) if threshold is None else dict.fromkeys(rules, threshold)

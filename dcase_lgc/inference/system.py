@@ -61,7 +61,9 @@ class Member:
         for role in self.checkpoint.networks:
             detector = self.detector(host, role)
             batches = batched(chosen, self.config.training.batch_size_val)
-            refit_norms(detector.network, (detector.inputs(clips.take(batch)[0].transpose(1, 2)) for batch in batches))
+            refit_norms(
+                detector.network, (detector.inputs(clips.take(batch)["mel"].transpose(1, 2)) for batch in batches)
+            )
             networks[role], probes[role] = weights_of(detector.network), probe(detector.network.cpu(), self.config)
         return replace(self, checkpoint=replace(self.checkpoint, networks=networks, probes=probes))
 
@@ -148,8 +150,8 @@ class System:
         each = [member.checkpoint.cost.get("seconds") for member in self.members]
         return sum(filter(None, each)) if all(each) else None
 
-    def raw_scores(self, files: Mapping[str, AudioFile]) -> Scores:
-        return average([detector.scores(detector.predict_files(files)) for detector in self.detectors])
+    def raw_scores(self, files: Mapping[str, AudioFile], *, padded: bool = False) -> Scores:
+        return average([detector.scores(detector.predict_files(files, padded=padded)) for detector in self.detectors])
 
     def rules(self, scores: Scores) -> Rules:
         return choose_rules(self.config, scores, self.event_seconds)

@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcase_lgc.config.schema import Config
-from dcase_lgc.data.audio import Samples, pad_to
+from dcase_lgc.data.audio import Samples
 
 OVERLAP = 0.2
 
 
 def _hop(config: Config) -> int:
-    return (config.clip_frames - int(OVERLAP * config.clip_frames)) * config.frame_samples
+    frames = config.window_samples // config.frame_samples
+    return (frames - int(OVERLAP * frames)) * config.frame_samples
 
 
 def _last_start(samples: int, config: Config) -> int:
-    return max(0, samples - config.clip_samples) // config.frame_samples * config.frame_samples
+    return max(0, samples - config.window_samples) // config.frame_samples * config.frame_samples
 
 
 def count_windows(samples: int, config: Config) -> int:
@@ -25,8 +26,8 @@ def count_windows(samples: int, config: Config) -> int:
 
 
 def cut_windows(blocks: Iterable[Samples], config: Config) -> Iterator[tuple[int, Samples]]:
-    """Each window with its first frame. The last one ends with the recording, since padding would shift its scaling."""
-    size, frame = config.clip_samples, config.frame_samples
+    """Each window with its first frame. The last one ends with the recording, so only a lone one can be short."""
+    size, frame = config.window_samples, config.frame_samples
     held, held_from, start = np.zeros(0, np.float32), 0, 0
     for block in blocks:
         held = np.concatenate([held, block])
@@ -36,7 +37,7 @@ def cut_windows(blocks: Iterable[Samples], config: Config) -> Iterator[tuple[int
             start += _hop(config)
     last = _last_start(held_from + len(held), config)
     if last > held_from or not start:
-        yield last // frame, pad_to(held[last - held_from :][:size], size)
+        yield last // frame, held[last - held_from :][:size]
 
 
 def join_windows(windows: Sequence[tuple[int, NDArray[np.float32]]]) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ import io
 import pickle
 import warnings
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -61,9 +62,14 @@ class Checkpoint:
 def _load(path: Path) -> Any:
     if not path.is_file():
         raise UserError(f"{path}: no such checkpoint or run folder.")
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path}: not a checkpoint, or one that was cut short. Copy it again.")
     try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load ignores the checksums
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, NotImplementedError):
+        raise UserError(f"{path}: not a checkpoint, or one that is damaged or cut short. Copy it again.") from None
+    try:
+        if damaged:
+            raise ValueError(f"{damaged} fails its checksum")
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:

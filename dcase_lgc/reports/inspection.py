@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,7 @@ def _single_class_frames(system: System, split: Split) -> tuple[Tensor, Tensor]:
     detector, rng = system.detectors[0], np.random.default_rng(0)
     clips, features, labels = Clips(split, detector.config, system.host), [], []
     for batch in batched(rng.permutation(len(clips)).tolist(), detector.config.training.batch_size_val):
-        mel, active = clips.take(batch)
+        mel, active = itemgetter("mel", "labels")(clips.take(batch))
         alone = active.sum(1) == 1
         features.append(detector.run(mel.transpose(1, 2)).features.cpu()[alone])
         labels.append(active.argmax(1)[alone])
@@ -160,7 +161,7 @@ def _draw_features(systems: Mapping[str, System], split: Split, folder: Path) ->
 
 def _draw_clips(systems: Mapping[str, System], split: Split, chosen: Sequence[str], folder: Path) -> None:
     config = next(iter(systems.values())).config
-    raw = {name: system.raw_scores({clip: split.files[clip] for clip in chosen}) for name, system in systems.items()}
+    raw = {name: system.raw_scores(split.only(chosen).files, padded=True) for name, system in systems.items()}
     scores = {name: postprocess(raw[name], system.rules(raw[name])) for name, system in systems.items()}
     for clip in chosen:
         events = split.labels[split.labels["clip"] == clip]

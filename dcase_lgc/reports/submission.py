@@ -93,7 +93,7 @@ def _write_outputs(folder: Path, predictors: Sequence[Predictor], audio: Path, f
     """Returns the energy of one pass over the evaluation set."""
     for run, predictor in enumerate(predictors, start=1):
         with EnergyMeter() as meter:
-            prediction = predictor.predict(audio)
+            prediction = predictor.predict(audio, padded=True)
             energy = meter.read()
         Problems(prediction.unreadable).raise_any()
         if form == 2022:

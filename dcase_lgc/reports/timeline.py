@@ -10,7 +10,7 @@ import torch
 from matplotlib.axes import Axes
 
 from dcase_lgc.config.schema import Config
-from dcase_lgc.data.audio import AudioFile, stream_audio
+from dcase_lgc.data.audio import AudioFile, pad_to, stream_audio
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD
 from dcase_lgc.evaluation.scores import Scores
 from dcase_lgc.features.frontend import FrontEnd, decibels
@@ -28,7 +28,9 @@ def _spectrogram(file: AudioFile, config: Config) -> np.ndarray:
     picture = np.full((math.ceil(frames / step), config.feats.n_mels), np.nan, np.float32)
     for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config):
         start = first * config.data.net_subsample
-        levels = decibels(frontend.mel(torch.from_numpy(audio)[None]))[0].T.numpy()[: frames - start]
+        levels = decibels(frontend.mel(torch.from_numpy(pad_to(audio, config.feats.n_window)))).T.numpy()[
+            : frames - start
+        ]
         np.fmax.at(picture, (start + np.arange(len(levels))) // step, levels)
     return picture.T
 

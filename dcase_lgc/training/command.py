@@ -49,7 +49,7 @@ def train(
     }
     for folder, seeded in plans.items():
         check_folder(folder, seeded.config)
-    check_other_seeds(destination, plan.config)
+    check_other_seeds(destination, plan.config, plan.data_fingerprints)
     _describe(plan)
     if cluster.environment or (devices == 1 and min(len(plans), count_slots(devices)) == 1):
         for folder, seeded in plans.items():

@@ -21,7 +21,7 @@ from dcase_lgc.training.tune import fit_and_store, save_validation_scores
 
 def finish(plan: Plan, folder: Path) -> None:
     last, best = Checkpoint.read(folder / results.LAST), Member.load(folder / results.BEST)
-    best = replace(best, checkpoint=replace(best.checkpoint, cost=last.cost))
+    best = Member(best.path, replace(best.checkpoint, config=plan.config.as_dict(), cost=last.cost), plan.config)
     if count := plan.config.training.refit_norms:
         best = best.with_refitted_norms(plan.most_real_split, plan.host, count)
     best.checkpoint.write(best.path)

@@ -1,6 +1,6 @@
 """Owning a run folder: one process at a time, and one conf for good."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,11 +25,12 @@ def check_folder(folder: Path, config: Config) -> None:
         raise UserError(f"{folder} is in use, and not as the folder of a single run. {_REMEDY}")
 
 
-def check_other_seeds(parent: Path, config: Config) -> None:
+def check_other_seeds(parent: Path, config: Config, fingerprints: Mapping[str, object]) -> None:
     """Refuse to put a run among seeds that it is no repeat of."""
     for folder in results.seed_folders(parent):
         if (folder / results.CONFIG).is_file():
             _require_same(folder, config, but="training.seed")
+            read_last(folder, fingerprints)
 
 
 def _require_same(folder: Path, config: Config, but: str = "") -> None:
@@ -54,16 +55,14 @@ def claimed(folder: Path, config: Config) -> Iterator[None]:
         raise UserError(f"{folder}: can't be written ({error.strerror}). {_REMEDY}") from None
     with lock:
         check_folder(folder, config)  # again, now that no other process can write
-        if not (folder / results.CONFIG).exists():
-            results.write_config(folder, config)
         yield
 
 
-def read_last(folder: Path, identity: dict[str, object]) -> Checkpoint | None:
+def read_last(folder: Path, identity: Mapping[str, object]) -> Checkpoint | None:
     """The checkpoint to go on from, provided that nothing outside the conf has changed either."""
     if not (folder / results.LAST).exists():
         return None
     last = Checkpoint.read(folder / results.LAST)
-    if changed := [name for name, value in identity.items() if last.training["identity"][name] != value]:
+    if changed := [name for name, value in identity.items() if last.training["identity"].get(name, value) != value]:
         raise UserError(f"{folder} holds a run that differs from this one in its {' and '.join(changed)}. {_REMEDY}")
     return last

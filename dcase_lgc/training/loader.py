@@ -6,7 +6,6 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset, RandomSampler
 
 from dcase_lgc.config.schema import PARTS, Config, Part
@@ -69,9 +68,9 @@ class BatchLoader(Dataset[Batch]):
                 yield self._assemble(entries, (strong, weak, unlabelled), 0)
 
     def _assemble(self, entries: list[Entry], sizes: tuple[int, int, int], number: int) -> Batch:
-        runs: list[tuple[Tensor, Tensor]] = [
+        runs = [
             clips.take([index for _, index in run], (self.config.training.seed, number))
             for clips, run in groupby(entries, key=lambda entry: entry[0])
         ]
-        mel, labels = map(torch.cat, zip(*runs, strict=True))
+        mel, labels = (torch.cat([run[key] for run in runs]) for key in ("mel", "labels"))
         return Batch(mel.transpose(1, 2), labels, labels.amax(2), sizes)

@@ -1,7 +1,7 @@
 """Everything that is decided, and every mistake that is caught, before training starts."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,23 +10,22 @@ from torch import nn
 
 from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import PARTS, Config, Part
-from dcase_lgc.console import say
 from dcase_lgc.data.annotations import median_lengths
 from dcase_lgc.data.corpus import Corpus, gather_corpus
 from dcase_lgc.data.splits import Split, is_present
 from dcase_lgc.errors import Problems, UserError, abridged
+from dcase_lgc.features.cache import audio_checksums
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import digest
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.registry import build_hooks
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.system import checkpoint_paths
-from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.networks.passes import probe_input, probe_output
 from dcase_lgc.networks.tuning import convolve_in_bfloat16, keep_freed_memory, tune
 from dcase_lgc.training.loader import BatchLoader, Entry
 from dcase_lgc.training.task import Task
+from dcase_lgc.training.transfer import start_from
 from dcase_lgc.training.validation import Validator
 
 
@@ -61,7 +60,9 @@ class Plan:
         problems.raise_any()
         if not corpus.classes:
             raise UserError("The tables in use hold no label, so there is nothing to learn.")
-        plan = cls(updated(config, {"classes": corpus.classes, "net.nclass": len(corpus.classes)}), host, corpus)
+        found = {"classes": corpus.classes, "net.nclass": len(corpus.classes)}
+        found["data.padded_seconds"] = config.data.padded_seconds or _padded_seconds(config, corpus)
+        plan = cls(updated(config, found), host, corpus)
         if config.postprocess.filter == "classwise_median" and (
             lacking := set(corpus.classes) - set(plan.event_seconds)
         ):
@@ -87,12 +88,12 @@ class Plan:
             self.corpus.splits[name] for name in ("unlabeled", "weak", "strong", "synth") if name in self.corpus.splits
         )
 
-    @property
-    def data_fingerprint(self) -> str:
+    @cached_property
+    def data_fingerprints(self) -> dict[str, str]:
+        """Of what the data holds, not of where it lies."""
         splits = self.corpus.splits.values()
-        return digest(
-            [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
-        )
+        tables = [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
+        return {"data": digest(tables), "audio": digest(list(map(audio_checksums, splits)))}
 
     def network(self) -> nn.Module:
         torch.manual_seed(self.config.training.seed)
@@ -106,7 +107,7 @@ class Plan:
         """Build the models and hooks, which may still refuse, and then fill the feature cache."""
         config, student, frontend = self.config, self.network(), FrontEnd(self.config)
         if config.training.init_from and is_fresh:
-            _start_from(config.training.init_from, student, config)
+            start_from(config.training.init_from, student, config, self.host)
         if config.training.precision == "bf16-mixed":
             convolve_in_bfloat16(student)
         tags = pd.concat(
@@ -128,6 +129,16 @@ class Plan:
             frontend.fit(batch.mel for batch in loader.every_clip())
         task = self.host.task_class(Task)(config, student, frontend, hooks, loader)
         return task, Validator(config, clips.get("synth_val"), held_out, self.event_seconds)
+
+
+def _padded_seconds(config: Config, corpus: Corpus) -> float | None:
+    """If most training clips are padded, the longest audio that the network meets often enough to know."""
+    splits = [corpus.splits[name] for names in training_splits(config).values() for name in names]
+    seconds = np.array([file.seconds for split in splits for file in split.files.values()])
+    is_short = seconds < config.data.audio_max_len - config.feats.n_window / 2 / config.data.fs
+    if is_short.mean() <= 0.5:
+        return None
+    return float(seconds[is_short].max()) if is_short.mean() > 0.9 else config.data.audio_max_len
 
 
 def _weak_kept(config: Config, clips: int) -> int:
@@ -171,17 +182,3 @@ def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:
                 f"{name}: {split.folder} has {len(split.files)} listed clips and no event, but scoring needs 1."
             )
     return problems
-
-
-def _start_from(model: Path, network: nn.Module, config: Config) -> None:
-    checkpoint = Checkpoint.read(checkpoint_paths(model)[0])
-    weights, fresh = checkpoint.networks["student"], network.state_dict()
-    same_classes = checkpoint.config.get("classes") == config.classes
-    taken = {
-        name: weights[name]
-        for name, tensor in fresh.items()
-        if name in weights and weights[name].shape == tensor.shape and (same_classes or not name.startswith("dense"))
-    }
-    network.load_state_dict(taken, strict=False)
-    reset = dict.fromkeys(name.rpartition(".")[0] for name in fresh if name not in taken)
-    say(f"Starting from {model}. Layers reset: {abridged(reset, 100) or 'none'}.")

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -32,11 +33,13 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
     """Start, resume or leave alone the run in `folder`. Only the first rank writes."""
     writes = cluster.world.rank == 0
     with claimed(folder, plan.config) if writes else nullcontext():
-        identity = {"host": plan.host.name, "data": plan.data_fingerprint, "number of devices": cluster.world.size}
+        identity = {"host": plan.host.name, **plan.data_fingerprints, "number of devices": cluster.world.size}
         last = read_last(folder, identity)
         if (folder / results.METRICS).exists() or (folder / results.UNTUNED_METRICS).exists():
             say(f"{folder} is already finished.")
             return
+        if writes:
+            results.write_config(folder, plan.config)  # anew, in case the data has moved
         if last is None or not last.training["progress"]["is_finished"]:
             task, validator = plan.assemble(is_fresh=last is None)
             if last:
@@ -45,7 +48,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
             fresh = Checkpoint(
                 plan.config.as_dict(), {}, event_seconds=plan.event_seconds, demo=demo, training={"identity": identity}
             )
-            manager = EpochManager(plan, task, validator, folder, last or fresh)
+            manager = EpochManager(plan, task, validator, folder, replace(fresh, cost=last.cost) if last else fresh)
             with manager.resources:
                 fit(task, cluster, [manager], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
         if writes:

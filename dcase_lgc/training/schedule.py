@@ -37,7 +37,8 @@ class Schedule:
     def learning_rate(self, step: int) -> float:
         rate = self.config.opt.lr * self.ramp(step)
         if self.config.opt.schedule == "constant":
-            return OFFICIAL_FIRST_RATE if step == 1 else rate
+            is_official_start = step == 1 and not self.config.training.init_from
+            return min(OFFICIAL_FIRST_RATE, self.config.opt.lr) if is_official_start else rate
         annealed = max(0, step - 1 - self.warmup_steps) / max(1, self.steps - self.warmup_steps)
         return rate * (1 + math.cos(math.pi * annealed)) / 2
 

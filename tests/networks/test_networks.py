@@ -29,7 +29,7 @@ def test_features_match_librosa():
     )
     levels = librosa.amplitude_to_db(mel, amin=1e-5, top_db=None).clip(-50, 80)
     frontend = FrontEnd(load_config())
-    ours = frontend.mel(torch.from_numpy(audio)[None])
+    ours = frontend.mel(torch.from_numpy(audio))[None]
     assert ours.shape == (1, 128, 626)
     np.testing.assert_allclose(ours[0], mel, rtol=1e-4)
     np.testing.assert_allclose(frontend(ours)[0], (levels - levels.min()) / np.ptp(levels), atol=1e-5)
