@@ -11,10 +11,10 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-import soundfile
 import torch
 from torch import Tensor, nn
 
+from dcase_lgc.data.audio import read_channels
 from dcase_lgc.errors import UserError
 
 RECIPE = "recipes/dcase2022_task4_baseline"
@@ -116,7 +116,7 @@ def _refuse_online_tracker(*_: object, **__: object) -> NoReturn:
 
 
 def _load(path: str) -> tuple[Tensor, int]:
-    audio, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    audio, rate = read_channels(Path(path))
     return torch.from_numpy(audio.T), rate
 
 
