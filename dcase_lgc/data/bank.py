@@ -8,6 +8,7 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import grey_closing, uniform_filter1d
 
 from dcase_lgc.config.schema import MOST_CLASSES
 from dcase_lgc.console import say
@@ -23,6 +24,10 @@ BACKGROUND = "_background"
 FEWEST_RECORDINGS = 3
 _LEVEL_SAMPLES = RATE // 50
 _AUDIBLE_DB = 25
+_ABOVE_FLOOR_DB = 5
+_FLOOR_SPREAD_DB = 2.5
+_LEAST_CONTRAST_DB = 8
+_SUSTAINED_FRAMES = 5  # so that a crackle within a steady sound isn't taken for the sound itself
 _SHORTEST_SECONDS = 0.25  # as in DESED; the usual median filter erases anything shorter
 
 
@@ -49,14 +54,31 @@ class _Recording:
 
 
 def split_at_silence(audio: Samples, pause_seconds: float) -> Iterator[Samples]:
-    """The stretches within `_AUDIBLE_DB` of the recording's loudest moment, joined across short pauses."""
-    power = np.square(audio[: len(audio) // _LEVEL_SAMPLES * _LEVEL_SAMPLES]).reshape(-1, _LEVEL_SAMPLES).mean(1)
+    """The stretches near the recording's loudest moment and above its noise floor, joined across short pauses."""
+    frames = audio[: len(audio) // _LEVEL_SAMPLES * _LEVEL_SAMPLES].reshape(-1, _LEVEL_SAMPLES)
+    power = frames.var(1, dtype=np.float64)  # about each frame's mean, since an offset is no sound
     if not power.any():
         return
-    audible = np.flatnonzero(power >= power.max() * 10 ** (-_AUDIBLE_DB / 10)) * _LEVEL_SAMPLES
+    levels = 10 * np.log10(np.maximum(power / power.max(), 1e-12))
+    near = np.flatnonzero(levels >= -_AUDIBLE_DB)
+    floor = _noise_floor(levels[near[0] : near[-1] + 1], round(pause_seconds * RATE / _LEVEL_SAMPLES))
+    audible = np.flatnonzero(levels >= max(-_AUDIBLE_DB, floor + _ABOVE_FLOOR_DB)) * _LEVEL_SAMPLES
     is_last = np.diff(audible, append=np.inf) > pause_seconds * RATE
     for start, end in zip(audible[np.roll(is_last, 1)], audible[is_last], strict=True):
-        yield audio[start : max(end + _LEVEL_SAMPLES, start + int(_SHORTEST_SECONDS * RATE))]
+        sound = audio[start : max(end + _LEVEL_SAMPLES, start + int(_SHORTEST_SECONDS * RATE))]
+        yield sound - sound.mean()
+
+
+def _noise_floor(levels: np.ndarray, pause_frames: int) -> float:
+    """The level to which a recording returns in its pauses. A steady, swelling or fading sound has none."""
+    # Without the dips that are too short for a pause, a floor is flat however much its noise flickers.
+    outline = grey_closing(levels, max(pause_frames, 1))
+    floor = float(np.percentile(outline, 10))
+    on_floor = np.sum(abs(outline - floor) <= _FLOOR_SPREAD_DB)
+    on_slopes = np.sum((outline > floor + _FLOOR_SPREAD_DB) & (outline < floor + _LEAST_CONTRAST_DB))
+    loudest = 10 * np.log10(uniform_filter1d(10 ** (levels / 10), _SUSTAINED_FRAMES).max())
+    is_flat = on_floor >= max(2 * pause_frames, 1.5 * on_slopes)
+    return floor if is_flat and loudest >= floor + _LEAST_CONTRAST_DB else -np.inf
 
 
 def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
@@ -67,7 +89,7 @@ def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
         recordings = by_class[label]
         with problems.gather():
             audio = read_audio(bank / name, RATE)
-            sounds = [audio] if label == BACKGROUND else list(split_at_silence(audio, pause_seconds))
+            sounds = [audio - audio.mean()] if label == BACKGROUND else list(split_at_silence(audio, pause_seconds))
             if (first := seen.setdefault(hashlib.sha256(audio.tobytes()).digest(), name)) != name or not sounds:
                 say(f"Left out: {name} is {f'a copy of {first}' if sounds else 'silent'}.")
             else:
