@@ -138,7 +138,7 @@ def _stage(split: Split, rate: int) -> tuple[Path, list[str]]:
 
 
 def _stage_file(file: AudioFile, staged: Path, rate: int) -> None:
-    stamp, version = staged.with_suffix(".source"), digest(file.path, file.size, file.modified)
+    stamp, version = staged.with_suffix(".source"), digest("FFmpeg", file.path, file.size, file.modified)
     if staged.exists() and stamp.exists() and stamp.read_text() == version:
         return
     with replacing(staged) as partial:
