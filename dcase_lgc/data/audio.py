@@ -133,7 +133,7 @@ def _begin(path: Path, container: InputContainer) -> tuple[AudioStream, Header, 
     first = next(packets)
     if not first.size:
         raise UserError(f"{path}: holds no samples. Replace or remove it.")
-    header = read_header(path, stream, first.pos or 0)
+    header = read_header(path, container, stream, first.pos or 0)
     if header.is_cut:
         raise UserError(f"{path}: truncated: it ends before the size that it states. Replace or remove it.")
     return stream, header, chain([first], packets)

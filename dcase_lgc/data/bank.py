@@ -1,8 +1,9 @@
 """`data mix`: a training set from one folder of recordings for each class."""
 
 import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
@@ -22,6 +23,7 @@ from dcase_lgc.files import PathLike, plain, write_text
 
 BACKGROUND = "_background"
 FEWEST_RECORDINGS = 3
+_UNFIT_NAME = r"[,;\x00-\x1f\ud800-\udfff]|^Unnamed: | \([01]\.\d\d\)$"
 _LEVEL_SAMPLES = RATE // 50
 _AUDIBLE_DB = 25
 _ABOVE_FLOOR_DB = 5
@@ -81,10 +83,27 @@ def _noise_floor(levels: np.ndarray, pause_frames: int) -> float:
     return floor if is_flat and loudest >= floor + _LEAST_CONTRAST_DB else -np.inf
 
 
+def _check_classes(bank: Path, labels: Collection[str]) -> None:
+    problems = Problems()
+    if not 0 < len(labels) <= MOST_CLASSES:
+        raise UserError(f"{bank}: expected a folder of audio files for each of 1 to {MOST_CLASSES} classes.")
+    for label in sorted(labels):
+        if label != label.strip() or re.search(_UNFIT_NAME, label):
+            problems.append(
+                f"{bank}: {label!r} would not survive in a table. A class name can't hold a comma, a semicolon or a "
+                "control character, start or end in a space, start with 'Unnamed: ', or end like '(0.89)'. Rename it."
+            )
+        if twins := [other for other in labels if other < label and spelling_key(other) == spelling_key(label)]:
+            problems.append(f"{bank / label}: the same class as '{twins[0]}', spelt another way. Join the folders.")
+    problems.raise_any()
+
+
 def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
+    names = [name for name in find_audio(bank) if "/" in name]
+    _check_classes(bank, {plain(name).partition("/")[0] for name in names} - {BACKGROUND})
     problems, seen = Problems(), dict[bytes, str]()
     by_class: dict[str, dict[str, _Recording]] = defaultdict(lambda: defaultdict(_Recording))
-    for name in (name for name in find_audio(bank) if "/" in name):
+    for name in names:
         label, source, *_ = plain(name).split("/")
         recordings = by_class[label]
         with problems.gather():
@@ -95,21 +114,12 @@ def _read_bank(bank: Path, pause_seconds: float) -> dict[str, list[_Recording]]:
             else:
                 recordings[source].files.append(name)
                 recordings[source].sounds += sounds
-    labels = [label for label in by_class if label != BACKGROUND]
-    if not 0 < len(labels) <= MOST_CLASSES:
-        problems.append(f"{bank}: expected a folder of audio files for each of 1 to {MOST_CLASSES} classes.")
-    for label in labels:
-        if len(by_class[label]) < FEWEST_RECORDINGS:
-            problems.append(
-                f"{bank / label}: {len(by_class[label])} usable recordings, but training, validation and test need "
-                f"{FEWEST_RECORDINGS} between them."
-            )
-        if {",", ";"} & set(label) or label != label.strip():
-            problems.append(
-                f"{bank / label}: a class name can't hold a comma or a semicolon, or end in a space. Rename it."
-            )
-        if twins := [other for other in labels if other < label and spelling_key(other) == spelling_key(label)]:
-            problems.append(f"{bank / label}: the same class as '{twins[0]}', spelt another way. Join the folders.")
+    problems += [
+        f"{bank / label}: {len(recordings)} usable recordings, but training, validation and test need "
+        f"{FEWEST_RECORDINGS} between them."
+        for label, recordings in by_class.items()
+        if label != BACKGROUND and len(recordings) < FEWEST_RECORDINGS
+    ]
     problems.raise_any()
     return {label: list(recordings.values()) for label, recordings in by_class.items()}
 

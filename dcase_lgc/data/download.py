@@ -142,7 +142,7 @@ def _listed(root: Path, split: str, table: Path) -> list[Path]:
 
 def _fetch_clips(download: ModuleType, clips: list[Path], jobs: int) -> dict[Path, str]:
     """Why each clip that was tried is still absent. Gives up once a whole round fails for no fault of its videos."""
-    lacking, causes = [path for path in clips if not _keep_if_whole(path)], {}
+    lacking, causes = [path for path in clips if not _keep_if_whole(path)], dict[Path, str]()
     for folder in dict.fromkeys(path.parent for path in lacking):
         paths = [path for path in lacking if path.parent == folder]
         for start in range(0, len(paths), CLIPS_AT_A_TIME):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from av.audio.stream import AudioStream
+from av.container import InputContainer
 
 # For these, FFmpeg puts a length of its own in place of one that doesn't fit. By the file's first bytes: where the
 # samples' size is kept (back from the first sample, if negative), its type, and what else it counts.
@@ -43,9 +44,9 @@ def is_wav(path: Path) -> bool:
         return file.read(12)[8:] == b"WAVE"
 
 
-def read_header(path: Path, stream: AudioStream, start: int) -> Header:
+def read_header(path: Path, container: InputContainer, stream: AudioStream, start: int) -> Header:
     """Describe the file of `stream`, whose first packet lies at byte `start`."""
-    form, seconds = stream.container.format.name, _stated_seconds(stream)
+    form, seconds = container.format.name, _stated_seconds(container, stream)
     implied_bytes = round((seconds or 0) * (stream.codec_context.bit_rate or 0) / 8)
     with path.open("rb") as file:
         size, magic = os.fstat(file.fileno()).st_size, file.read(4)
@@ -71,8 +72,8 @@ def read_header(path: Path, stream: AudioStream, start: int) -> Header:
         return Header(is_exact=stated_bytes > 0 and not is_outgrown, is_outgrown=is_outgrown)
 
 
-def _stated_seconds(stream: AudioStream) -> float | None:
-    container, unit = stream.container, stream.time_base or 0
+def _stated_seconds(container: InputContainer, stream: AudioStream) -> float | None:
+    unit = stream.time_base or 0
     if container.format.name != "matroska,webm":
         return float(stream.duration * unit) if stream.duration else None
     # Matroska states where a track ends: in a tag, or for the file as a whole.

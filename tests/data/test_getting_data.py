@@ -66,6 +66,15 @@ def test_a_bank_that_is_too_thin_and_a_folder_in_use(bank, tmp_path):
     assert not (tmp_path / "set").exists()
 
 
+@pytest.mark.parametrize("name", ["Dog, big", "Dog ", "Dog\nbark", "Dog (0.89)", "Unnamed: 0", "low_hum"])
+def test_a_class_name_that_tables_would_spoil_is_refused_before_any_reading(bank, name, tmp_path):
+    (bank / name).mkdir()
+    (bank / name / "empty.wav").touch()
+    with pytest.raises(UserError, match=r"Rename it|spelt another way") as refusal:
+        dcase_lgc.mix_data(bank, tmp_path / "set")
+    assert "empty.wav" not in str(refusal.value)
+
+
 def beeps(snr_db, offset=0.0, slope=0.0, onsets=(1, 2.5, 4.5)):
     """Six seconds of noise, from white to nearly brown, with beeps of 0.4 s."""
     noise = lfilter([1], [1, -slope], np.random.default_rng(0).standard_normal(96000))
