@@ -1,5 +1,7 @@
 """The official scorers give the same figures through our shortcuts as when left to themselves."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,7 @@ from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scorers.by_psds_eval import PSDSEval
 from dcase_lgc.evaluation.scorers.by_sed_eval import EventBasedMetrics, SegmentBasedMetrics
 from dcase_lgc.evaluation.scorers.by_sed_scores_eval import intersection_based
+from dcase_lgc.evaluation.scores import Scores, on_frame_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 either_form = pytest.mark.parametrize("form", [lambda *clips: clips, as_one_recording], ids=["clips", "recording"])
@@ -70,14 +73,14 @@ def test_exact_psds_also_where_scores_tie(seed, classes, decimals):
 
 @settings(max_examples=8)
 @given(st.integers(0, 99), st.sampled_from([1, 2, 3]), st.sampled_from([0, 1, 2]))
-def test_exact_psds_of_a_recording_that_is_scored_in_pieces(seed, classes, decimals):
+def test_exact_psds_of_a_recording(seed, classes, decimals):
     scores, reference = as_one_recording(*confused_system(30, classes, seed, decimals))
     rules = SCENARIOS if classes > 1 else {"psds1": SCENARIOS["psds1"]}
     for name, found in scorers.exact_psds(scores, reference, rules).items():
         assert found.per_class == pytest.approx(plain_exact_psds(scores, reference, rules[name])[1], abs=1e-9)
 
 
-def test_exact_psds_where_one_true_event_leaves_nowhere_to_cut():
+def test_exact_psds_where_one_true_event_fills_the_recording():
     scores, reference = as_one_recording(*made_up_system(6, 2))
     endless = Reference(events(("long", 0, 70, "class_000"), ("long", 3, 40, "class_001")), reference.durations)
     for name, found in scorers.exact_psds(scores, endless, SCENARIOS).items():
@@ -121,3 +124,27 @@ def test_overlapping_pairs_are_those_of_a_plain_loop(first, second):
         if a[0] == b[0] and max(a[1], b[1]) < min(a[2], b[2])
     ]
     assert list(zip(*overlapping_pairs(*(Intervals(*side.T) for side in sides)), strict=True)) == expected
+
+
+def test_one_endless_event_costs_memory_in_proportion_to_its_length():
+    def peak_bytes(clips):
+        scores, reference = as_one_recording(*made_up_system(clips, 1))
+        endless = Reference(events(("long", 0, reference.durations["long"], "class_000")), reference.durations)
+        tracemalloc.start()
+        assert scorers.exact_psds(scores, endless, SCENARIOS)["psds1"].overall == 1
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(240) < min(5 * peak_bytes(60), 30e6)
+
+
+@given(st.integers(0, 10**6))
+def test_exact_psds_of_rough_scores_with_many_ties(seed):
+    rng = np.random.default_rng(seed)
+    scores = Scores(["A", "B"], {clip: on_frame_grid(rng.integers(5, size=(24, 2)) / 4, 0.5, 12) for clip in "ab"})
+    spans = (np.sort(rng.choice(27, 6, replace=False)).reshape(3, 2) / 2 for _ in range(4))
+    true = events(*((clip, *span, label) for clip in "ab" for label in "AB" for span in next(spans)))
+    reference = Reference(true, {"a": 300, "b": 300})
+    for name, found in scorers.exact_psds(scores, reference, SCENARIOS).items():
+        assert found.per_class == pytest.approx(plain_exact_psds(scores, reference, SCENARIOS[name])[1], abs=1e-9)
