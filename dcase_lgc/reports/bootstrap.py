@@ -1,9 +1,10 @@
-"""Paired bootstrap intervals over clips and seeds."""
+"""Intervals for the difference of two systems: a paired bootstrap over clips, and Student's t over seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from dcase_lgc.evaluation.counts import Counter, F1Counts, PsdsCounts
 from dcase_lgc.evaluation.intervals import Floats
@@ -50,31 +51,50 @@ def count(repeat: Repeat) -> Counts:
     return counts
 
 
-def resample(seeds: Sequence[Counts], rng: np.random.Generator) -> dict[str, Floats]:
-    """Each metric's mean over redrawn seeds, on redrawn clips. Every system meets the same draws of clips."""
-    clips, clip_rng = len(next(iter(seeds[0].values())).counter.clips), np.random.default_rng(0)
+def resample(seeds: Sequence[Counts]) -> dict[str, Floats]:
+    """Each metric's mean over the seeds, on redrawn clips. Every system meets the same draws."""
+    clips, rng = len(next(iter(seeds[0].values())).counter.clips), np.random.default_rng(0)
     values = {metric: np.zeros(RESAMPLES) for metric in seeds[0]}
     for draw in range(RESAMPLES):
-        weights = np.bincount(clip_rng.integers(clips, size=clips), minlength=clips).astype(float)
-        for seed, times in zip(*np.unique(rng.integers(len(seeds), size=len(seeds)), return_counts=True), strict=True):
-            for metric, counts in seeds[seed].items():
-                values[metric][draw] += counts.value(weights) * times / len(seeds)
+        weights = np.bincount(rng.integers(clips, size=clips), minlength=clips).astype(float)
+        for metric, drawn in values.items():
+            drawn[draw] = np.mean([seed[metric].value(weights) for seed in seeds])
     return values
 
 
+def _margin(variance: float, freedom: float) -> float:
+    """Half the interval's width, for an estimate whose variance has so many degrees of freedom."""
+    return float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variance)) if variance and freedom else 0.0
+
+
+def seed_margin(first: Sequence[float], second: Sequence[float], *, paired: bool = False) -> float:
+    """How far the luck of training may move the difference of the means. `paired` values are of the same runs."""
+    sides = [np.subtract(first, second)] if paired else [np.array(first), np.array(second)]
+    sizes, squares = np.array([(len(side), len(side) * side.var()) for side in sides]).T
+    freedoms = np.maximum(sizes - 1, 1)
+    pooled = _margin(squares.sum() / max((sizes - 1).sum(), 1) * (1 / sizes).sum(), (sizes - 1).sum())
+    shares = squares / freedoms / sizes
+    if not shares.any():
+        return 0.0
+    # Welch's interval is too narrow for few seeds against many, and the pooled one if the spreads differ.
+    return max(pooled, _margin(shares.sum(), shares.sum() ** 2 / (shares**2 / freedoms).sum()))
+
+
 def differences_from_first(group: Sequence[ScoredSystem], counts: Sequence[Sequence[Counts]]) -> list[Difference]:
+    """Each other system against the first, in every metric that has per-clip counts."""
     if len(group) < 2:
         return []
-    (yardstick, *others), trainings, found = group, [system.trainings for system in group], []
-    # Two scorings of the same runs share their luck in training, so they also meet the same draws of seeds.
-    base, *rest = (
-        resample(seeds, np.random.default_rng([1, trainings.index(system.trainings)]))
-        for system, seeds in zip(group, counts, strict=True)
-    )
+    (yardstick, *others), (base, *rest), found = group, map(resample, counts), []
+    clips = len(yardstick.repeats[0].reference.durations)
     for system, drawn in zip(others, rest, strict=True):
+        paired = system.trainings == yardstick.trainings
+        covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1
         for metric in (name for name in drawn if name in base):
-            low, high = np.quantile(drawn[metric] - base[metric], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-            value = float(np.mean(system.values(metric)) - np.mean(yardstick.values(metric)))
-            covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1
-            found.append(Difference(system.name, yardstick.name, metric, value, float(low), float(high), covers_seeds))
+            ours, theirs = system.values(metric), yardstick.values(metric)
+            of_clips = _margin(np.var(drawn[metric] - base[metric]) * clips / max(clips - 1, 1), clips - 1)
+            value = float(np.mean(ours) - np.mean(theirs))
+            margin = float(np.hypot(of_clips, seed_margin(ours, theirs, paired=paired)))
+            found.append(
+                Difference(system.name, yardstick.name, metric, value, value - margin, value + margin, covers_seeds)
+            )
     return found

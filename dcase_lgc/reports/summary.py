@@ -103,7 +103,7 @@ def difference_table(found: Sequence[Difference]) -> Table:
     rows = [
         [d.system, METRIC_TITLES[d.metric], signed(d.value), signed(d.low), signed(d.high), d.verdict] for d in found
     ]
-    note = "Paired bootstrap over clips and seeds. Exact PSDS has no per-clip counts, and so no interval."
+    note = "Paired bootstrap over clips, t interval over seeds. Exact PSDS has no per-clip counts, and so no interval."
     return Table(
         f"Difference from {found[0].against}",
         ["System", "Metric", "Difference", "95 % from", "to", "Verdict"],
