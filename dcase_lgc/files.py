@@ -34,7 +34,9 @@ def read_text(path: Path, most_megabytes: int) -> str:
         raise UserError(f"{path}: can't be read ({error.strerror}). Check the path.") from None
     if len(content) > most_megabytes * 2**20:
         raise UserError(f"{path}: larger than the limit of {most_megabytes} MB for this kind of file.")
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+    # Valid UTF-8 is no accident, even if another reading looks more like a language.
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8" or "\0" in str(reading), default=None)
     if text is None or "\0" in str(text):
         raise UserError(f"{path}: not a text file. Save it as plain UTF-8 text.")
     return plain(str(text))

@@ -5,9 +5,9 @@ An event table is a data frame with the columns of `EVENT_COLUMNS`, times in sec
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,15 +15,19 @@ import numpy as np
 import pandas as pd
 
 from dcase_lgc.config.schema import MOST_CLASSES
-from dcase_lgc.data.audio import clip_id
+from dcase_lgc.data.audio import SUFFIXES, clip_id
 from dcase_lgc.data.tables import EMPTY_CELLS, Table, format_table, read_table, refuse_lines
-from dcase_lgc.errors import Problems, UserError
+from dcase_lgc.errors import Problems, UserError, abridged
 
 EVENT_COLUMNS = ["clip", "onset", "offset", "event_label"]
 EVENT_HEADER = ["filename", "onset", "offset", "event_label"]
 # Annotators overshoot a clip's end a little; times in milliseconds overshoot it a lot.
 LONGEST_OVERSHOOT_SECONDS = 60
 CONFIDENCE_CUT = 0.5
+_UNFIT_LABELS = {
+    r" \([01]\.\d\d\)$": "ends in a confidence, as in an Audacity export. Remove that from every label",
+    r"[\r\n]|^Unnamed: ": "can't head a column of a score file. Rename the class",
+}
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,33 @@ class Annotations:
         refuse_lines(
             self.path,
             (
-                (line, f"offset {offset:g} lies far past the end of a {end:g} s clip; give seconds, not milliseconds")
-                for line, offset, end in zip(late["line"], late["offset"], late["end"], strict=True)
+                (line, f"offset {offset:g} lies far past the end of {clip}, {end:g} s; give seconds, not milliseconds")
+                for line, offset, clip, end in late[["line", "offset", "clip", "end"]].to_numpy()
             ),
         )
+
+    def require_every_class(self, clips: Collection[str], what: str) -> None:
+        """Scored on `clips` alone, no class may drop out of the average."""
+        events = confident(self.labels)
+        if lost := sorted(
+            set(events["event_label"]) - set(events.loc[events["clip"].isin(list(clips)), "event_label"])
+        ):
+            raise UserError(
+                f"{self.path}: no clip with {abridged(lost, 30)} has {what}, so the averages would leave that out. "
+                "Supply those clips, or remove their rows from the table."
+            )
+
+    def without_placeholders(self, classes: Collection[str]) -> "Annotations":
+        """A tag such as `NA` or `None` stands for no tag, unless it is in `classes` or ever stands beside another."""
+        tags = self.labels["event_label"]
+        real = {*classes, *tags[self.labels["line"].duplicated(keep=False)]}
+        nothing = [tag for tag in set(tags) - real if tag.casefold() in EMPTY_CELLS]
+        if nothing and not classes:
+            raise UserError(
+                f"{self.path}, line {self.labels['line'][tags.isin(nothing)].min()}: {abridged(sorted(nothing))} "
+                "may be a class or stand for no tag. Leave such cells empty, or list the classes in the conf."
+            )
+        return replace(self, labels=self.labels[~tags.isin(nothing)])
 
 
 def read_events(path: Path, problems: Problems | None = None, *, soft: bool = False) -> Annotations:
@@ -87,7 +114,7 @@ def read_tags(path: Path) -> Annotations:
         (clip, tag.strip(), line)
         for clip, tags, line in zip(clips, table.text("event_labels"), table.lines, strict=True)
         for tag in re.split("[,;]", tags)
-        if tag.strip().casefold() not in EMPTY_CELLS
+        if tag.strip()
     ]
     return Annotations(path, sorted(set(clips)), pd.DataFrame(rows, columns=["clip", "event_label", "line"]))
 
@@ -109,6 +136,11 @@ def _clips(table: Table) -> list[str]:
     names = table.text("filename")
     table.refuse((row, "the file name is missing") for row, name in enumerate(names) if not name)
     ids = {name: clip_id(name) for name in set(names)}
+    with_suffix: dict[str, str] = {}
+    for name in sorted(name for name in ids if name.lower().endswith(SUFFIXES)):
+        other = with_suffix.setdefault(ids[name], name)
+        if Path(other).suffix.lower() != Path(name).suffix.lower():
+            table.refuse([(names.index(name), f"{other} and {name} are both the clip '{ids[name]}'; rename one")])
     return [ids[name] for name in names]
 
 
@@ -117,12 +149,18 @@ def spelling_key(label: str) -> str:
     return re.sub(r"[\s_-]+|[.,;:]+$", "", unicodedata.normalize("NFKC", label).casefold())
 
 
-def collect_classes(tables: Iterable[Annotations], known: Iterable[str] = ()) -> list[str]:
+def collect_classes(tables: Iterable[Annotations], known: Collection[str] = ()) -> list[str]:
     """The labels in use, sorted. One that is spelt two ways, here or against `known`, is refused."""
     first = {spelling_key(name): (name, "among the classes") for name in known}
     found, problems = set(), []
     for table in tables:
         firsts = table.labels.drop_duplicates("event_label")
+        new = firsts[~firsts["event_label"].isin(known)]
+        for pattern, fault in _UNFIT_LABELS.items():
+            unfit = (
+                (line, label) for line, label in new[["line", "event_label"]].to_numpy() if re.search(pattern, label)
+            )
+            refuse_lines(table.path, ((line, f"{label!r} {fault}") for line, label in unfit))
         if len(firsts) > MOST_CLASSES:
             raise UserError(f"{table.path}: {len(firsts):,} labels, more than the limit of {MOST_CLASSES:,} classes.")
         for label, line in zip(firsts["event_label"], firsts["line"], strict=True):

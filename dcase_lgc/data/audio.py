@@ -67,7 +67,7 @@ class AudioFile:
 
 def clip_id(filename: str) -> str:
     """A clip's name without its audio suffix: what joins tables, audio files and score files."""
-    name = plain(filename).replace("\\", "/").removeprefix("./")
+    name = plain(filename).replace("\\", "/").removeprefix("./").strip()
     stem, suffix = os.path.splitext(name)
     return stem if suffix.lower() in SUFFIXES else name
 

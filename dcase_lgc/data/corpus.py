@@ -3,7 +3,7 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +27,7 @@ class Corpus:
         return [note for split in self.splits.values() for note in split.notes]
 
 
-def gather_corpus(config: Config, names: Iterable[str], problems: Problems) -> Corpus:
+def gather_corpus(config: Config, names: Collection[str], problems: Problems) -> Corpus:
     """Load what can be loaded of the named splits, and add every fault to `problems`."""
     tables: dict[str, Annotations | None] = {}
     splits: dict[str, Split] = {}
@@ -35,6 +35,11 @@ def gather_corpus(config: Config, names: Iterable[str], problems: Problems) -> C
     for name in names:
         with problems.gather():
             tables[name] = read_split_table(config.data, name, problems)
+    if weak := tables.get("weak"):
+        strong = [table.labels["event_label"] for table in tables.values() if table and table is not weak]
+        with problems.gather():
+            tables["weak"] = weak.without_placeholders(set(config.classes).union(*strong))
+    for name in names:
         with problems.gather():
             split = load_split(config.data, name, tables.get(name), problems)  # without its table, to check its audio
             splits |= {name: split} if name in tables else {}

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from dcase_lgc.config.schema import Data
@@ -105,6 +106,9 @@ def load_split(data: Data, name: str, table: Annotations | None, problems: Probl
         notes += describe_changes(name, rows, events)
     with problems.gather():
         table.check_times(durations)
+    if name == "test" and files:
+        with problems.gather():
+            table.require_every_class(paths, f"audio in {folder}")
     with problems.gather():
         durations |= _stated_durations(getattr(data, f"{name}_dur", None), durations)
     split = Split(name, folder, files, events, durations, missing, notes, soft)
@@ -153,13 +157,21 @@ def _stated_durations(path: Path | None, measured: dict[str, float]) -> dict[str
     if path is None or not path.is_file():
         return {}
     stated = {clip: seconds for clip, seconds in read_durations(path).items() if clip in measured}
-    check_durations(path, stated, measured)
+    if wrong := falling_short(measured, stated) + falling_short(stated, {clip: measured[clip] for clip in stated}):
+        others = f" So too for {abridged(wrong[1:], 3)}." if wrong[1:] else ""
+        raise UserError(
+            f"{path}: {wrong[0]} is given {stated[wrong[0]]:g} s but lasts {measured[wrong[0]]:g} s.{others} "
+            "Give seconds, not milliseconds, or remove the table: durations then come from the audio."
+        )
     return stated
 
 
-def check_durations(path: Path, stated: Mapping[str, float], measured: Mapping[str, float]) -> None:
-    if wrong := [clip for clip, seconds in measured.items() if stated.get(clip, 0) > 100 * max(seconds, 1)]:
-        raise UserError(
-            f"{path}: {wrong[0]} is given {stated[wrong[0]]:g} s but lasts {measured[wrong[0]]:g} s. "
-            "Give seconds, not milliseconds."
-        )
+def falling_short(lengths: Mapping[str, float], wanted: Mapping[str, float], frame_seconds: float = 0) -> list[str]:
+    """The clips that are shorter than `wanted` by more than rounding.
+
+    An odd one may lack a second, as an 11 s clip does in the official scores. Most of them may not.
+    """
+    gaps = {clip: 0.99 * seconds - lengths[clip] for clip, seconds in wanted.items()}
+    rounding = max(0.25, 2 * frame_seconds)
+    is_usual = bool(gaps) and np.median(list(gaps.values())) > rounding
+    return [clip for clip, gap in gaps.items() if gap > rounding and (is_usual or gap > min(1, lengths[clip] / 2))]

@@ -79,16 +79,17 @@ def refuse_lines(path: Path, faults: Iterable[tuple[int, str]]) -> None:
         raise UserError(*problems)
 
 
-def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = False) -> Table:
+def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = False, then_any: bool = False) -> Table:
     """Read the rows below the first line that names all `required` columns.
 
     With `last_is_list`, the last required column may be a list with unquoted delimiters in it.
+    With `then_any`, a header that starts with the required columns may use their names again.
     """
     text = read_text(path, MOST_MEGABYTES)
     if max(text.count("\n"), text.count("\r")) > MOST_ROWS:
         raise UserError(f"{path}: more than the limit of {MOST_ROWS:,} rows.")
     try:
-        header_line, delimiter, header = _find_header(path, text, required)
+        header_line, delimiter, header = _find_header(path, text, required, then_any)
         width = len(header)
         spills = last_is_list and _positions(header, required[-1]) == [width - 1]
         rows, lines, faults = [], [], []
@@ -121,17 +122,18 @@ def _rows(text: str, delimiter: str, width: int) -> Iterator[tuple[int, list[str
         line = reader.line_num + 1
 
 
-def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith(("# ", "```"))
+def _is_comment(row: Sequence[object]) -> bool:
+    return str(row[0]).startswith(("# ", "```"))
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, text: str, required: Sequence[str], then_any: bool) -> tuple[int, str, list[str]]:
     wanted = set(map(_column_key, required))
     for number, line in enumerate(islice(io.StringIO(text[: 2**20], newline=None), LINES_BEFORE_HEADER), start=1):
         for delimiter in DELIMITERS:
             header = next(csv.reader([line.rstrip()], delimiter=delimiter, skipinitialspace=True))
             if wanted <= set(map(_column_key, header)):
-                if repeated := [name for name in required if len(_positions(header, name)) > 1]:
+                repeated = [name for name in required if len(_positions(header, name)) > 1]
+                if repeated and not (then_any and header[: len(required)] == list(required)):
                     raise UserError(f"{path}, line {number}: more than one column is '{repeated[0]}'. Keep one.")
                 while not header[-1].strip():
                     header.pop()
@@ -160,6 +162,9 @@ def _number(cell: str) -> float | None:
 
 
 def format_table(rows: Iterable[Iterable[object]], delimiter: str = "\t") -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    """Delimited text that `read_table` reads back: a file name that looks like a comment gets `./` in front."""
+    text, (header, *body) = io.StringIO(), map(list, rows)
+    if header[0] == "filename":
+        body = [[f"./{row[0]}", *row[1:]] if _is_comment(row) else row for row in body]
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *body])
     return text.getvalue()

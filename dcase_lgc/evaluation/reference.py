@@ -1,5 +1,6 @@
 """The ground truth that a system is scored against."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,20 +18,17 @@ from dcase_lgc.data.annotations import (
     read_durations,
     read_events,
 )
-from dcase_lgc.data.splits import Split, check_durations, describe_changes
+from dcase_lgc.data.splits import Split, describe_changes
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.files import digest, write_text
-
-# The F1 scores need no durations. Past this length, times in seconds can't be told from milliseconds without them.
-UNKNOWN_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
 class Reference:
     events: pd.DataFrame
     durations: dict[str, float]
-    """Every clip that is scored, with or without events."""
+    """Every clip that is scored, with or without events. Infinite where unknown: the F1 scores need none."""
     missing: list[str] = field(default_factory=list)
     """Clips that the table lists, but that have no audio or no scores."""
     notes: list[str] = field(default_factory=list)
@@ -40,8 +38,11 @@ class Reference:
         return cls(split.labels, split.durations, split.missing)
 
     @staticmethod
-    def read(folder: Path) -> "Reference":
-        return read_reference(folder / "reference.tsv", folder / "durations.tsv")
+    def read(folder: Path, *, timed: bool = True) -> "Reference":
+        """What `write` wrote. Unless it must be `timed`, it may lack durations."""
+        durations = folder / "durations.tsv"
+        table = read_events(folder / "reference.tsv")
+        return _join_durations(table, durations if timed or durations.exists() else None, None)
 
     @cached_property
     def classes(self) -> list[str]:
@@ -66,7 +67,8 @@ class Reference:
     def write(self, folder: Path) -> None:
         write_text(folder / "reference.tsv", format_events(self.events, empty=sorted(self.eventless)))
         durations = [(f"{clip}.wav", seconds) for clip, seconds in self.durations.items()]
-        write_text(folder / "durations.tsv", format_table([("filename", "duration"), *durations]))
+        if math.inf not in self.durations.values():
+            write_text(folder / "durations.tsv", format_table([("filename", "duration"), *durations]))
 
 
 def read_reference(path: Path, durations: Path | None, measured: Mapping[str, float] | None = None) -> Reference:
@@ -87,17 +89,17 @@ def _join_durations(table: Annotations, durations: Path | None, measured: Mappin
         raise UserError(
             f"{table.path}: none of its clips ({abridged(table.clips, 3)}) has scores ({abridged(measured or (), 3)})."
         )
+    table.require_every_class(clips, "scores")
     notes = []
     if durations:
         seconds = read_durations(durations)
         if lacking := [clip for clip in clips if clip not in seconds]:
             raise UserError(f"{durations}: no duration for {abridged(lacking)}, which {table.path} lists.")
-        check_durations(durations, seconds, measured or {})
     elif measured:
         seconds = dict(measured)
         notes.append("No --durations: each clip is taken to last as long as its scores.")
     else:
-        seconds = dict.fromkeys(clips, UNKNOWN_SECONDS)
+        seconds = dict.fromkeys(clips, math.inf)
     table.check_times(seconds)
     rows = table.labels[table.labels["clip"].isin(clips)]
     events = merge_overlaps(confident(rows))

@@ -13,9 +13,9 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
 from dcase_lgc.destinations import Inputs, OutputFolder
 from dcase_lgc.errors import UserError, abridged
+from dcase_lgc.evaluation.consistency import read_own_scores
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
 from dcase_lgc.evaluation.reference import Reference
-from dcase_lgc.evaluation.scores import read_scores
 from dcase_lgc.files import read_text, write_json, write_text
 
 CONFIG, METRICS, ENERGY, BEST, LAST = "config.yaml", "metrics.json", "energy.json", "best.ckpt", "last.ckpt"
@@ -44,7 +44,17 @@ def scores_folder(folder: Path, model: str, *, raw: bool) -> Path:
 
 def result_destination(folder: Path, model: str, names: list[str], overwrite: bool, inputs: Inputs) -> OutputFolder:
     """Checked for a result of `model`, which has these files and sub-folders besides those that every result has."""
-    parts = [CONFIG, BEST, LAST, TUNED, UNTUNED_METRICS, DECISIONS, f"seed-*/{METRICS}", f"{MEMBERS}/*.ckpt"]
+    parts = [
+        CONFIG,
+        BEST,
+        LAST,
+        TUNED,
+        UNTUNED_METRICS,
+        DECISIONS,
+        "durations.tsv",
+        f"seed-*/{METRICS}",
+        f"{MEMBERS}/*.ckpt",
+    ]
     parts += [f"{name}/**/*.tsv" for name in (DETECTIONS, f"{VALIDATION}/scores", f"scores/{model}")]
     destination = OutputFolder(folder, overwrite, inputs, parts, seals=[METRICS])
     return destination.check([METRICS, "reference.tsv", "durations.tsv", *names])
@@ -119,11 +129,11 @@ class Result:
         )
 
     def reference(self) -> Reference:
-        return Reference.read(self.folder)
+        return Reference.read(self.folder, timed=bool(self.metrics["thresholds"]))
 
     def outputs(self) -> Outputs:
         if (scores := scores_folder(self.folder, self.metrics["model"], raw=False)).is_dir():
-            return Outputs.from_scores(read_scores(scores), self.metrics["thresholds"])
+            return Outputs.from_scores(read_own_scores(scores, self.reference()), self.metrics["thresholds"])
         points = read_operating_points(self.folder / DETECTIONS) if self.metrics["thresholds"] else {}
         decisions = read_events(self.folder / DECISIONS) if (self.folder / DECISIONS).is_file() else None
         return Outputs(

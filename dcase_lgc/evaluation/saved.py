@@ -10,7 +10,7 @@ from dcase_lgc.data.annotations import collect_classes, confident, median_length
 from dcase_lgc.data.splits import describe_merging
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
-from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation import consistency, results
 from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
 from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference, read_reference
@@ -61,21 +61,23 @@ def require_classes(reference: Reference, classes: Sequence[str], source: object
 
 
 def load_scores(folder: Path, table: Path, durations: Path | None, config: Config, *, filtered: bool) -> Saved:
-    problems, ends = Problems(), None
+    problems, listed, ends = Problems(), None, None
     with problems.gather():
-        raw = read_scores(folder)
-        ends = {clip: float(times[-1]) for clip, (times, _) in raw.clips.items()}
+        listed = set(read_events(table, problems).clips)
+    with problems.gather():
+        raw = read_scores(folder, listed)
+        ends = raw.ends
     with problems.gather():
         reference = read_reference(table, durations, ends)
     problems.raise_any()
     require_classes(reference, raw.classes, folder)
-    if late := [c for c, seconds in reference.durations.items() if raw.clips[c].times[-1] > 100 * max(seconds, 1)]:
-        raise UserError(
-            f"{folder}: the scores of {abridged(late)} run far past the clip's end. Give seconds, not milliseconds."
-        )
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
     notes += ["postprocess.clip_mask needs a model, and is not applied here."] * config.postprocess.clip_mask
     raw = raw.only(reference.durations)
+    if durations:
+        consistency.check_scores(raw, reference, f"{folder} and {durations}", config.data.audio_max_len)
+    else:
+        consistency.check_scores_as_durations(raw, reference, folder)
     if not filtered:
         return Saved(Outputs.from_scores(raw, config.training.n_test_thresholds), reference, notes)
     rules = choose_rules(config, raw, training_event_seconds(config))
@@ -102,6 +104,10 @@ def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
     for found in tables.values():
         found.check_times(reference.durations)
     events = {threshold: merge_overlaps(found.labels) for threshold, found in tables.items()}
+    if durations:
+        consistency.check_detections(list(events.values()), reference, durations)
+    else:
+        consistency.check_same_unit(events[0.5], reference, path)
     notes = unscored_classes(classes, reference) + _extra_clips(clips, reference)
     before, after = sum(len(found.labels) for found in tables.values()), sum(map(len, events.values()))
     if after < before:

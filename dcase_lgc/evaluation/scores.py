@@ -29,6 +29,10 @@ class Scores:
     def frame_seconds(self) -> float:
         return float(max(times[1] - times[0] for times, _ in self.clips.values()))
 
+    @property
+    def ends(self) -> dict[str, float]:
+        return {clip: float(times[-1]) for clip, (times, _) in self.clips.items()}
+
     def only(self, clips: Collection[str]) -> "Scores":
         return Scores(self.classes, {clip: self.clips[clip] for clip in clips})
 
@@ -78,19 +82,23 @@ def write_scores(scores: Scores, folder: Path) -> None:
         write_text(folder / f"{clip}.tsv", format_scores(frames, scores.classes), durable=False)
 
 
-def find_score_files(folder: Path) -> dict[str, Path]:
+def find_score_files(folder: Path, expected: Collection[str] | None = None) -> dict[str, Path]:
+    """`a.wav.tsv` holds the clip `a.wav`, unless clips are `expected` and that is not among them: then it holds `a`."""
     files: dict[str, Path] = {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
         if path.suffix.lower() in (".tsv", ".csv") and not any(part.startswith(".") for part in name.parts):
-            clip = clip_id(name.with_suffix("").as_posix())
+            clip = clip_id(name.with_suffix(".wav").as_posix())
+            if expected is not None and clip not in expected:
+                clip = clip_id(clip)
             if files.setdefault(clip, path) != path:
                 raise UserError(f"{files[clip]} and {path} both hold the scores of '{clip}'. Keep one.")
     return files
 
 
-def read_scores(folder: Path) -> Scores:
-    files = find_score_files(folder)
+def read_scores(folder: Path, expected: Collection[str] | None = None) -> Scores:
+    """A folder with a file for each clip, named as `find_score_files` says."""
+    files = find_score_files(folder, expected)
     if not files:
         raise UserError(f"{folder}: {'holds no score files (*.tsv)' if folder.is_dir() else 'no such folder'}.")
     problems, classes, clips = Problems(), list[str](), {}
@@ -108,7 +116,7 @@ def read_scores(folder: Path) -> Scores:
 
 
 def _read_clip(path: Path) -> tuple[list[str], ClipScores]:
-    table = read_table(path, ["onset", "offset"])
+    table = read_table(path, ["onset", "offset"], then_any=True)
     edges = [table.position("onset"), table.position("offset")]
     # pandas writes its index under an empty heading.
     named = [

@@ -47,10 +47,7 @@ class Prediction:
         """A label track for each clip."""
         by_file = self._by_file()
         return {
-            clip: "".join(
-                f"{e.onset:.6f}\t{e.offset:.6f}\t{e.event_label} ({e.confidence:.2f})\n"
-                for e in by_file[name].itertuples()
-            )
+            clip: "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{e.event_label}\n" for e in by_file[name].itertuples())
             for clip, name in self.filenames.items()
         }
 

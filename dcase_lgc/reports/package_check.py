@@ -88,7 +88,7 @@ def _check_scores(system: Path, clips: Collection[str] | None, problems: Problem
     for run in range(1, package.RUNS_PER_SYSTEM + 1):
         for folder in (package.scores_folder(system, run, raw=raw) for raw in (False, True)):
             with problems.gather():
-                found[folder] = set(read_scores(folder).clips)
+                found[folder] = set(read_scores(folder, clips).clips)
     expected = set().union(*found.values()) if clips is None else clips
     problems += [problem for folder, present in found.items() for problem in _clip_problems(folder, present, expected)]
 

@@ -69,8 +69,9 @@ def load_systems(paths: Sequence[Path], reference: Path | None, durations: Path 
     if reference and ours and durations is None:
         # On the same clips, the runs' own durations keep all systems in one table.
         lender = next(iter(ours.values()))[0]
-        if set(read_events(reference).clips) <= lender.reference().durations.keys():
-            durations = lender.folder / "durations.tsv"
+        lent = lender.folder / "durations.tsv"
+        if lent.exists() and set(read_events(reference).clips) <= lender.reference().durations.keys():
+            durations = lent
     return [
         ScoredSystem.of(name, ours[path]) if path in ours else _foreign(name, path, reference, durations)
         for name, path in zip(names, paths, strict=True)

@@ -1,17 +1,18 @@
 """`tune`: fitting a finished run's post-processing on its validation split, and storing it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dcase_lgc.config.documents import dump_yaml
 from dcase_lgc.config.schema import Config
-from dcase_lgc.errors import UserError, abridged
+from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.consistency import read_own_scores
 from dcase_lgc.evaluation.fitting import fit_rules
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.results import Result
-from dcase_lgc.evaluation.scores import Scores, find_score_files, read_scores, write_scores
+from dcase_lgc.evaluation.scores import Scores, find_score_files, write_scores
 from dcase_lgc.files import PathLike, remove, replacing, updating, write_json, write_text
 from dcase_lgc.inference.system import Member, checkpoint_paths
 from dcase_lgc.training.testing import load_system_and_split, predict_split, score_models
@@ -31,7 +32,8 @@ def fit_and_store(members: Sequence[Member], folder: Path, staged: Path | None =
     """
     into = staged or folder
     saved = (into if (into / results.VALIDATION).is_dir() else folder) / results.VALIDATION
-    rules = fit_rules(read_scores(saved / "scores"), Reference.read(saved))
+    reference = Reference.read(saved)
+    rules = fit_rules(read_own_scores(saved / "scores", reference), reference)
     settings = {"postprocess": {"filter": "tuned", "tuned": {name: rule.model_dump() for name, rule in rules.items()}}}
     tuned = [member.with_settings(settings) for member in members]
     for member in tuned:
@@ -73,9 +75,6 @@ def _tune(earlier: Result, staged: Path, data: PathLike | None, baseline: PathLi
         if split.labels.empty:
             raise UserError(f"synth_val: {split.folder} has no event, so there is nothing to fit.")
         save_validation_scores(predict_split(system.detectors, split, system.host), Reference.of(split), staged)
-    else:
-        saved = folder / results.VALIDATION
-        _require_scores(saved / "scores", Reference.read(saved), find_score_files(saved / "scores"))
     write_json(staged / results.UNTUNED_METRICS, metrics)
     config = fit_and_store(members, folder, staged)
     if raw:
@@ -87,10 +86,8 @@ def _tune(earlier: Result, staged: Path, data: PathLike | None, baseline: PathLi
 
 def _test_scores(earlier: Result, model: str, staged: Path, data: PathLike | None, baseline: PathLike | None) -> Scores:
     saved, reference = results.scores_folder(earlier.folder, model, raw=True), earlier.reference()
-    present = find_score_files(saved)
-    if not data or reference.durations.keys() <= present.keys():
-        _require_scores(saved, reference, present)
-        return read_scores(saved)
+    if not data or reference.durations.keys() <= find_score_files(saved).keys():
+        return read_own_scores(saved, reference)
     role = {} if model == "ensemble" else {"training.report": model}
     system, split = load_system_and_split([earlier.folder], "test", data, baseline, settings=role)
     if Reference.of(split).fingerprint != reference.fingerprint:
@@ -98,10 +95,3 @@ def _test_scores(earlier: Result, model: str, staged: Path, data: PathLike | Non
     raw = predict_split(system.detectors, split, system.host)
     write_scores(raw, results.scores_folder(staged, model, raw=True))
     return raw
-
-
-def _require_scores(folder: Path, reference: Reference, present: Collection[str]) -> None:
-    if lacking := [clip for clip in reference.durations if clip not in present]:
-        raise UserError(
-            f"{folder}: no scores for {abridged(lacking)}. Put the files back, or add --data ROOT to predict them anew."
-        )

@@ -144,7 +144,7 @@ def test_the_command_and_its_formats(tmp_path, capsys):
     status, out, _ = cli(capsys, "predict", DEMO_CHECKPOINT, "--audio", folder / "sub/a.wav", "--format", "audacity")
     assert (status, out) == (
         0,
-        f"{float(row[1]):.6f}\t{float(row[2]):.6f}\tWhistle ({by_file['sub/a.wav'][0]['confidence']:.2f})\n",
+        f"{float(row[1]):.6f}\t{float(row[2]):.6f}\tWhistle\n",
     )
     assert cli(capsys, *command, "--out", folder / "sub/a.wav").status == 2
 

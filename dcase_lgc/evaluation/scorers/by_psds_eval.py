@@ -23,6 +23,7 @@ class _Evaluator(PSDSEval):
         self.clips, self.labels = pd.Index(sorted(reference.durations)), pd.Index([*reference.classes, WORLD])
         self.scenario = scenario
         durations = pd.DataFrame(enumerate(self.clips.map(reference.durations)), columns=["filename", "duration"])
+        durations["duration"] = durations["duration"].clip(upper=1e9)
         super().__init__(
             scenario.dtc, scenario.gtc, scenario.cttc, ground_truth=self.table(reference.events), metadata=durations
         )

@@ -22,7 +22,7 @@ class _Event(NamedTuple):
 
 def event_f1(events: pd.DataFrame, reference: Reference) -> Figure:
     scorer = EventBasedMetrics(
-        reference.classes,
+        list(map(repr, reference.classes)),
         t_collar=COLLAR_SECONDS,
         percentage_of_length=COLLAR_SHARE_OF_LENGTH,
         empty_system_output_handling="zero_score",
@@ -32,7 +32,7 @@ def event_f1(events: pd.DataFrame, reference: Reference) -> Figure:
 
 
 def segment_f1(events: pd.DataFrame, reference: Reference) -> Figure:
-    scorer = SegmentBasedMetrics(reference.classes, SEGMENT_SECONDS)
+    scorer = SegmentBasedMetrics(list(map(repr, reference.classes)), SEGMENT_SECONDS)
     return _macro_f1(scorer, _clips(events, reference), reference.classes)
 
 
@@ -40,7 +40,7 @@ def _clips(events: pd.DataFrame, reference: Reference) -> Iterable[list[_Event]]
     true, found = reference.by_clip(reference.events), reference.by_clip(events)
     for clip in reference.durations:
         sides = ((True, true[clip]), (False, found[clip]))
-        yield sorted(_Event(*event, is_true) for is_true, side in sides for event in side)
+        yield sorted(_Event(on, off, repr(label), is_true) for is_true, side in sides for on, off, label in side)
 
 
 def _in_groups(events: list[_Event]) -> Iterable[list[_Event]]:
@@ -60,4 +60,4 @@ def _macro_f1(
         # It visits every class each time, but an absent one adds only true negatives, which F1 ignores.
         scorer.event_label_list = sorted({event.event_label for event in events})
         scorer.evaluate(*([event._asdict() for event in events if event.is_true == side] for side in (True, False)))
-    return Figure.macro({name: scorer.class_wise_f_measure(name)["f_measure"] for name in classes})
+    return Figure.macro({name: scorer.class_wise_f_measure(repr(name))["f_measure"] for name in classes})
