@@ -1,7 +1,7 @@
 """Reading YAML safely, and checking it against a schema with messages that name the key."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from dcase_lgc.errors import UserError, suggest
+from dcase_lgc.errors import UserError, suggest_key
 from dcase_lgc.files import read_text
 
 MOST_MEGABYTES = 1
@@ -98,8 +98,13 @@ def dump_yaml(content: Any) -> str:
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def validate(schema: type[Schema], content: Any, describe: Callable[[list[str]], str]) -> Schema:
-    """Build `schema` from `content`. `describe` turns a key's path into the start of its message."""
+def validate(
+    schema: type[Schema], content: Any, describe: Callable[[list[str]], str], advice: Mapping[str, str] | None = None
+) -> Schema:
+    """Build `schema` from `content`. `describe` turns a key's path into the start of its message.
+
+    `advice` says, by dotted key, what to write in place of a key that is known from elsewhere.
+    """
     try:
         return schema.model_validate(content)
     except ValidationError as error:
@@ -108,7 +113,7 @@ def validate(schema: type[Schema], content: Any, describe: Callable[[list[str]],
             path, valid_keys = _follow(schema, fault["loc"])
             if fault["type"] in ("extra_forbidden", "invalid_key"):
                 path.append(str(fault["loc"][-1]))
-                text = f"unknown key. {suggest(path[-1], valid_keys)}"
+                text = f"unknown key. {(advice or {}).get('.'.join(path)) or suggest_key(path[-1], valid_keys)}"
             elif fault["type"] == "missing":
                 text = "a value is missing."
             elif fault["type"] == "value_error":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dcase_lgc.config.documents import parse_yaml, read_yaml, validate
 from dcase_lgc.config.layout import AUDIO, paths_under
-from dcase_lgc.config.schema import PATH_KEYS, Config
+from dcase_lgc.config.schema import NO_EMBEDDINGS, PATH_KEYS, Config
 from dcase_lgc.errors import UserError, suggest
 from dcase_lgc.files import PathLike
 
@@ -23,9 +23,20 @@ _WITHDRAWS = (
     | {second: first for first, second in _PAIRS}
     | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
 )
-_WITHOUT_EFFECT = {"training.num_workers", "training.backend", "scaler.savepath"}
 # A run knows its data by its content, so it may move.
 _OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")}
+_WITHOUT_EFFECT = {"training.num_workers", "training.backend", "training.enable_progress_bar", "scaler.savepath"}
+# Keys of LGC's own release and of the official network, whose counterparts here go by other names.
+_ADVICE = {
+    **{
+        f"data.val_{key}": f"For the split that chooses the best epoch, write 'synth_val_{key}'."
+        for key in ("folder", "folder_44k", "tsv", "dur")
+    },
+    "LGC": "Name the conf lgc_release, whose options are under hooks.prototypes: proto_nums is per_class, "
+    "prototype_ema is momentum, feat_dim is size, pos_thresh is confident, neg_thresh is doubt, "
+    "and start_contrast_epochs is start, as a share of the run.",
+    "net.n_layers_RNN": "Write 'rnn_layers'.",
+}
 
 Settings = Sequence[str] | Mapping[str, Any]
 
@@ -112,7 +123,9 @@ def merge(layers: Sequence[Layer]) -> Config:
                 withdrawn = {_WITHDRAWS.get(key) for key in sections[name]}
                 merged[name] = {key: value for key, value in merged[name].items() if key not in withdrawn}
         merged = overlay(merged, sections)
-    return validate(Config, merged, lambda path: describe_key(layers, path))
+    if "pretrained" in merged:
+        raise UserError(f"{describe_key(layers, ['pretrained'])}: {NO_EMBEDDINGS}.")
+    return validate(Config, merged, lambda path: describe_key(layers, path), _ADVICE)
 
 
 def overlay(base: Any, top: Any) -> Any:

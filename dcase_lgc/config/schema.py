@@ -18,6 +18,7 @@ from pydantic import (
 
 MOST_CLASSES = 1000
 LONGEST_TRAINING_CLIP_SECONDS = 600
+NO_EMBEDDINGS = "pretrained embeddings are not supported. Use that recipe's default.yaml, or a model trained with it"
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
@@ -56,6 +57,8 @@ class Training(Section):
     validation_interval: NonNegativeInt = 1
     weak_split: Annotated[float, Field(gt=0, le=1)] = 0.9
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    deterministic: bool = False
+    enable_progress_bar: bool = True
     precision: Literal[32, "bf16-mixed"] = 32
     mixup: Literal["soft", "hard"] | None = "soft"
     obj_metric_synth_type: Literal["intersection", "event"] | None = "intersection"
@@ -65,6 +68,15 @@ class Training(Section):
     test: bool = True
     tuned: bool = True
     init_from: Path | None = None
+
+    @field_validator("obj_metric_synth_type", mode="before")
+    @classmethod
+    def _names_no_model(cls, kind: object) -> object:
+        if kind == "teacher_intersection":
+            raise ValueError(
+                "write 'intersection', with training.select_by: teacher and training.obj_metric_weak: false"
+            )
+        return kind
 
     @field_validator("batch_size")
     @classmethod
@@ -167,6 +179,14 @@ class Network(Section):
     dropout_recurrent: DropRate = 0
     basis_kernels: Annotated[int, Field(ge=1, le=64)] = 1
     extra: dict[str, Any] = {}
+    use_embeddings: Literal[False] = Field(default=False, exclude=True)  # here so that the 2023 conf loads
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_no_embeddings(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("use_embeddings") is True:
+            raise ValueError(NO_EMBEDDINGS)
+        return given
 
     @model_validator(mode="after")
     def _describes_every_block(self) -> Self:

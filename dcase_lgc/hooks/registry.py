@@ -11,7 +11,7 @@ import torch
 from dcase_lgc.config.documents import validate
 from dcase_lgc.config.loading import Layer, describe_key
 from dcase_lgc.config.schema import PARTS, Config
-from dcase_lgc.errors import Problems, UserError, suggest
+from dcase_lgc.errors import Problems, UserError, suggest_key
 from dcase_lgc.hooks.contract import Hook, Setup
 
 ENTRY_POINT_GROUP = "dcase_lgc.hooks"
@@ -51,7 +51,10 @@ def resolve_hooks(config: Config, layers: Sequence[Layer] = ()) -> Config:
     available = _available()
     if unknown := [name for name in config.hooks if name not in available]:
         raise UserError(
-            *(f"{describe_key(layers, ['hooks', name])}: unknown hook. {suggest(name, available)}" for name in unknown)
+            *(
+                f"{describe_key(layers, ['hooks', name])}: unknown hook. {suggest_key(name, available)}"
+                for name in unknown
+            )
         )
     types, problems = hook_types(config), Problems()
     hooks: dict[str, dict[str, Any] | None] = dict.fromkeys(Config().hooks)

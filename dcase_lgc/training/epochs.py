@@ -44,7 +44,8 @@ class EpochManager(pl.Callback):
         self.meter = self.resources.enter_context(EnergyMeter()) if self.task.trainer.is_global_zero else None
         batches = self.task.config.training.accumulate_batches
         bar = progress_bar("Training", self.task.schedule.steps * batches, self.task.progress.step * batches)
-        self.advance = self.resources.enter_context(bar)
+        is_shown = self.task.config.training.enable_progress_bar
+        self.advance = self.resources.enter_context(bar) if is_shown else lambda note="": None
 
     def on_train_batch_end(self, *_: Any) -> None:
         for name, value in self.task.step.logged.items():
