@@ -6,7 +6,7 @@ import typer
 
 from dcase_lgc import __version__
 from dcase_lgc.cli import data, evaluate, predict, reports, train
-from dcase_lgc.console import reporting_failures
+from dcase_lgc.console import reporting_failures, share_processors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
@@ -36,5 +36,6 @@ def _top(
 
 
 def main() -> None:
+    share_processors()
     with reporting_failures():
         app(prog_name="dcase-lgc")

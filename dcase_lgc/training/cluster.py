@@ -1,10 +1,12 @@
 """Finding this process's place among several, as torchrun, SLURM or our own launcher set it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
+from dcase_lgc.errors import UserError
 from dcase_lgc.training.loader import World
 
 
@@ -23,12 +25,22 @@ class Cluster:
             environment, devices = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
         # Only srun sets a step's task count; a batch script that merely reserves several tasks is one process.
         elif (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-            environment, devices = (
-                SLURMEnvironment(auto_requeue=False),
-                tasks // int(os.environ["SLURM_STEP_NUM_NODES"]),
-            )
+            nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+            environment, devices = _slurm(tasks, nodes), tasks // nodes
         else:
             return cls()
         return cls(
             environment, World(environment.global_rank(), environment.world_size()), environment.local_rank(), devices
         )
+
+
+def _slurm(tasks: int, nodes: int) -> SLURMEnvironment:
+    with suppress(RuntimeError, ValueError):  # how Lightning refuses a layout that isn't stated, or is another
+        environment = SLURMEnvironment(auto_requeue=False)
+        environment.validate_settings(tasks // nodes, nodes)
+        if tasks % nodes == 0:
+            return environment
+    raise UserError(
+        f"srun started {tasks} tasks, but training must be told how many there are on each node, and as many on all. "
+        f"Use: srun --nodes={nodes} --ntasks-per-node={max(1, tasks // nodes)}"
+    )

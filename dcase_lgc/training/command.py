@@ -15,6 +15,7 @@ from dcase_lgc.files import PathLike
 from dcase_lgc.hooks.registry import resolve_hooks
 from dcase_lgc.hosts import Host, open_host
 from dcase_lgc.training.cluster import Cluster
+from dcase_lgc.training.device import describe_device, require_working_gpu
 from dcase_lgc.training.folder import check_folder, check_other_seeds
 from dcase_lgc.training.launch import Job, count_slots, run_side_by_side
 from dcase_lgc.training.plan import Plan
@@ -37,13 +38,15 @@ def train(
         set_voice(quiet=True)
     layers, source = _with_data(layers, overrides, data, host)
     config, demo = resolve_hooks(merge(layers), layers), source is None
-    say(f"Host: {host.description}. Data: {source or f'none was found, so this is a {DEMO_NOTICE}'}")
+    ranks = cluster.world.size if cluster.environment else devices
+    origin = f"{source}." if source else f"none was found, so this is a {DEMO_NOTICE}"
+    say(f"Host: {host.description}. Data: {origin} Device: {describe_device(ranks)}.")
     if demo:
         make_demo_once()
     name = "+".join(Path(conf).stem for conf in confs) or "baseline"
     destination = Path(out) if out else Path("runs", f"demo-{name}" if demo else name)
     folders = _folders(destination, config, seeds)
-    plan = Plan.make(config, host, cluster.world.size if cluster.environment else devices)
+    plan = Plan.make(config, host, ranks)
     plans = {
         folder: replace(plan, config=updated(plan.config, {"training.seed": seed})) for seed, folder in folders.items()
     }
@@ -52,6 +55,7 @@ def train(
     check_other_seeds(destination, plan.config, plan.data_fingerprints)
     _describe(plan)
     if cluster.environment or (devices == 1 and min(len(plans), count_slots(devices)) == 1):
+        require_working_gpu(cluster.local_rank)
         for folder, seeded in plans.items():
             run(seeded, folder, cluster, demo=demo)
     else:

@@ -41,7 +41,9 @@ class EpochManager(pl.Callback):
 
     def on_train_start(self, *_: Any) -> None:
         self.began = time.monotonic()
-        self.meter = self.resources.enter_context(EnergyMeter()) if self.task.trainer.is_global_zero else None
+        self.meter = self.resources.enter_context(
+            EnergyMeter(self.task.trainer.world_size, self.task.trainer.num_nodes)
+        )
         batches = self.task.config.training.accumulate_batches
         bar = progress_bar("Training", self.task.schedule.steps * batches, self.task.progress.step * batches)
         is_shown = self.task.config.training.enable_progress_bar
@@ -71,10 +73,11 @@ class EpochManager(pl.Callback):
             progress.best_objective >= 0
         )
         trainer.should_stop = progress.is_finished
+        energy = self.meter.read()
         if trainer.is_global_zero:
             for logger in trainer.loggers:
                 logger.log_metrics(figures, progress.step)
-            self._save(is_best)
+            self._save(is_best, energy)
 
     def _mean_figures(self, trainer: pl.Trainer) -> dict[str, float]:
         task = self.task
@@ -103,13 +106,12 @@ class EpochManager(pl.Callback):
         progress.is_finished |= progress.validations_since_best >= self.task.config.training.early_stop_patience
         return is_best
 
-    def _save(self, is_best: bool) -> None:
+    def _save(self, is_best: bool, energy: Energy) -> None:
         task, earlier = self.task, self.start.cost
         networks, probes = {role: weights_of(network) for role, network in task.networks.items()}, {}
         for role, weights in networks.items():
             self.prober.load_state_dict(weights)
             probes[role] = probe(self.prober, task.config)
-        energy = self.meter.read() if self.meter else Energy()
         checkpoint = replace(
             self.start,
             networks=networks,
@@ -118,7 +120,7 @@ class EpochManager(pl.Callback):
             hooks=weights_of(task.hook_modules),
             cost={
                 "seconds": earlier.get("seconds", 0) + time.monotonic() - self.began,
-                "energy": asdict(energy + Energy(**earlier["energy"]) if earlier else energy),
+                "energy": (energy + Energy(**earlier["energy"]) if earlier else energy).as_dict(),
             },
             training=self.start.training | {"progress": asdict(task.progress), "optimizer": task.opt.state_dict()},
         )

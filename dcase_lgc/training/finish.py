@@ -1,6 +1,6 @@
 """What follows the last step: refitting batch norm, tuning and the test stage. All of it may be repeated."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dcase_lgc.config.format import FORMAT
@@ -31,7 +31,7 @@ def finish(plan: Plan, folder: Path) -> None:
     if config.training.test:
         say(f"Testing the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
         metrics, used = _test(plan, best, config, folder)
-        energy["test"] = asdict(used)
+        energy["test"] = used.as_dict()
     write_json(folder / results.ENERGY, energy)
     about = {"demo": last.demo, "host": plan.host.name, "seed": config.training.seed}
     about |= {"best_epoch": progress["best_epoch"], "train_seconds": last.cost["seconds"], "energy": energy}

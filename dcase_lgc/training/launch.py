@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
+from dcase_lgc.console import IDLE_THREADS_SLEEP
 from dcase_lgc.errors import RunError, UserError
 
 _POLL_SECONDS = 0.1
@@ -67,7 +68,8 @@ def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[str]:
     # A worker ends when its standard input closes, so none outlives us, however we end.
     worker = subprocess.Popen(
         [sys.executable, "-P", "-m", "dcase_lgc.training.worker"],
-        stdin=subprocess.PIPE, env=os.environ | environment, text=True, start_new_session=True,
+        stdin=subprocess.PIPE, text=True, start_new_session=True,
+        env=IDLE_THREADS_SLEEP | dict(os.environ) | environment,
     )  # fmt: skip
     print(json.dumps(asdict(job)), file=worker.stdin, flush=True)
     return worker

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import reduce
 from pathlib import Path
 
@@ -113,7 +112,7 @@ def evaluate(
     with EnergyMeter() as meter:
         raw = {system.name: predict_split(system.detectors, split, system.host)}
         trainings = (Energy(**member.checkpoint.cost.get("energy", {})) for member in system.members)
-        energy = {"train": asdict(reduce(Energy.__add__, trainings)), "test": asdict(meter.read())}
+        energy = {"train": reduce(Energy.__add__, trainings).as_dict(), "test": meter.read().as_dict()}
     about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
     about |= {"train_seconds": system.training_seconds, "energy": energy}
     reference = Reference.of(split)

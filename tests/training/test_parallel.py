@@ -21,7 +21,7 @@ def spy(tmp_path, monkeypatch):
     (tmp_path / "spy-1.dist-info").mkdir()
     (tmp_path / "spy-1.dist-info/METADATA").write_text("Name: spy\nVersion: 1\n")
     (tmp_path / "spy-1.dist-info/entry_points.txt").write_text("[dcase_lgc.hooks]\nspy = spy:Spy\n")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(PROJECT / "tests")]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, PROJECT, PROJECT / "tests"])))
     monkeypatch.syspath_prepend(tmp_path)
     return {"hooks.spy.folder": str(tmp_path)}
 

@@ -202,7 +202,11 @@ def test_energy_adds_up_across_resumes(data, tmp_path, monkeypatch):
 def test_a_failing_tracker_leaves_energy_unmeasured(data, tmp_path, monkeypatch):
     monkeypatch.setattr(codecarbon.OfflineEmissionsTracker, "start", lambda _: 1 / 0)
     folder = train_tiny(data=data, out=tmp_path / "run").folder
-    unmeasured = {"kwh": None, "kind": "unmeasured"}
+    unmeasured = {
+        "kwh": None,
+        "kind": "unmeasured",
+        "cause": "the tracker failed with ZeroDivisionError('division by zero').",
+    }
     assert json.loads((folder / "energy.json").read_text()) == {"train": unmeasured, "test": unmeasured}
 
 
