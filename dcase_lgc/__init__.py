@@ -4,6 +4,7 @@ The public functions load on first use, so that importing the package stays quic
 """
 
 import importlib
+import random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -61,4 +62,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    state = random.getstate()  # importing rich draws a number
+    home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    random.setstate(state)
+    return getattr(home, name)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dcase_lgc import __version__
+from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.cli import data, evaluate, predict, reports, train
 from dcase_lgc.console import reporting_failures, share_processors
 
@@ -37,5 +38,6 @@ def _top(
 
 def main() -> None:
     share_processors()
+    keep_freed_memory()
     with reporting_failures():
         app(prog_name="dcase-lgc")

@@ -23,8 +23,8 @@ from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import Detector, batched, best_device
 from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
-from dcase_lgc.networks.passes import probe_input, refit_norms
-from dcase_lgc.networks.tuning import keep_freed_memory, tune
+from dcase_lgc.networks.passes import refit_norms
+from dcase_lgc.networks.speed import speed_up
 
 _FIXED_BY_TRAINING = ("net.", "feats.", "scaler.", "classes", "data.fs", "data.audio_max_len", "data.net_subsample")
 _PROBE_TOLERANCE = 2e-3
@@ -75,7 +75,8 @@ class Member:
         config, role = self.config, role or self.config.training.report
         if role not in self.checkpoint.networks:
             raise UserError(f"training.report: {self.path} was trained without a {role}.")
-        frontend, network = FrontEnd(config), host.network(config)
+        with torch.random.fork_rng(devices=[]):  # the initial weights are drawn, though never used
+            frontend, network = FrontEnd(config), host.network(config)
         try:
             frontend.load_state_dict(self.checkpoint.frontend)
             network.load_state_dict(self.checkpoint.networks[role])
@@ -88,9 +89,7 @@ class Member:
                 f"{self.path} was trained with another network than the {host.name} host builds. "
                 "Name the checkout that trained it, as it then was, with --baseline."
             )
-        if config.training.tuned:
-            keep_freed_memory()
-            tune(network, probe_input(config))
+        speed_up(network, config, best_device())
         return Detector(config, frontend.to(best_device()), network.to(best_device()))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import PARTS, Config, Part
 from dcase_lgc.data.annotations import median_lengths
@@ -21,8 +22,9 @@ from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.registry import build_hooks
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.networks.passes import probe_input, probe_output
-from dcase_lgc.networks.tuning import convolve_in_bfloat16, keep_freed_memory, tune
+from dcase_lgc.inference.detector import best_device
+from dcase_lgc.networks.passes import probe_output
+from dcase_lgc.networks.speed import speed_up
 from dcase_lgc.training.loader import BatchLoader, Entry
 from dcase_lgc.training.task import Task
 from dcase_lgc.training.transfer import start_from
@@ -100,7 +102,7 @@ class Plan:
         network = self.host.network(self.config)
         if self.config.training.tuned:
             keep_freed_memory()
-            tune(network, probe_input(self.config))
+        speed_up(network, self.config, best_device())
         return network
 
     def assemble(self, *, is_fresh: bool = True) -> tuple[Task, Validator]:
@@ -108,8 +110,6 @@ class Plan:
         config, student, frontend = self.config, self.network(), FrontEnd(self.config)
         if config.training.init_from and is_fresh:
             start_from(config.training.init_from, student, config, self.host)
-        if config.training.precision == "bf16-mixed":
-            convolve_in_bfloat16(student)
         tags = pd.concat(
             labels[["clip", "event_label"]].drop_duplicates() for labels in self._training_labels("strong", "weak")
         )

@@ -27,7 +27,9 @@ class DropoutMask:
 
 
 class BitDropout(nn.Dropout):
+    """`nn.Dropout`, by a `DropoutMask`."""
+
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu):
+        if not (self.training and 0 < self.p < 1):
             return super().forward(input)
         return input * DropoutMask(input.numel(), self.p).apply_(torch.full(input.shape, 1 / (1 - self.p)))

@@ -16,8 +16,41 @@ from torch.nn import functional as F
 
 from dcase_lgc.features.linear import linear
 from dcase_lgc.networks.cpu.dropout import DropoutMask
+from dcase_lgc.networks.stack import Stack
 
 CHUNK_ELEMENTS = 2**19
+_LAYERS_PER_BLOCK = 5
+
+
+class FusedBlocks(Stack):
+    """Blocks of convolution, batch norm, gate, dropout and pooling. The gate is a GLU, or else context gating."""
+
+    def __init__(self, plain: nn.Module, is_glu: bool) -> None:
+        super().__init__(plain)
+        self.is_glu = is_glu
+
+    @staticmethod
+    def fits(layers: nn.Sequential) -> bool:
+        return not len(layers) % _LAYERS_PER_BLOCK and all(
+            (type(norm), type(dropout), type(pool)) == (nn.BatchNorm2d, nn.Dropout, nn.AvgPool2d)
+            and [weights.ndim for weights in gate.parameters()] == [2, 1]
+            and not any(isinstance(inner, nn.Dropout) for inner in gate.modules())
+            for _, norm, gate, dropout, pool in _blocks(layers)
+        )
+
+    def run_layers(self, x: Tensor) -> Tensor:
+        for conv, norm, gate, dropout, pool in _blocks(self):
+            weight, bias = gate.parameters()
+            tail = Tail(weight, bias, self.is_glu, dropout.p if dropout.training else 0, pool.kernel_size)
+            from_patches = type(conv) is nn.Conv2d and conv.in_channels == 1 and not x.requires_grad
+            x = x if from_patches else conv(x)
+            with torch.autocast("cpu", enabled=False):
+                x = first_block(x, conv, norm, tail) if from_patches else norm_then_tail(x, norm, tail)
+        return x
+
+
+def _blocks(layers: nn.Sequential) -> list[list[Any]]:
+    return [list(layers)[i : i + _LAYERS_PER_BLOCK] for i in range(0, len(layers), _LAYERS_PER_BLOCK)]
 
 
 def _chunks(clips: int, elements_per_clip: int) -> Iterator[slice]:

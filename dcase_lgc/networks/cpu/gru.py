@@ -65,12 +65,20 @@ class _Layer(torch.autograd.Function):
 
 
 class PairedGRU(nn.GRU):
+    """Takes over the weights of `plain`."""
+
+    def __init__(self, plain: nn.GRU) -> None:
+        super().__init__(plain.input_size, plain.hidden_size, plain.num_layers, batch_first=True, bidirectional=True)
+        self.dropout = plain.dropout
+        for name, weights in plain.named_parameters():
+            setattr(self, name, weights)
+
     @staticmethod
     def fits(module: nn.Module) -> bool:
         return type(module) is nn.GRU and module.bidirectional and module.batch_first and module.bias
 
     def forward(self, input: Any, hx: Tensor | None = None) -> Any:
-        if hx is not None or not isinstance(input, Tensor) or not input.is_cpu:
+        if hx is not None or not isinstance(input, Tensor):
             return super().forward(input, hx)
         x, last_states = input.transpose(0, 1).contiguous(), []
         for layer in range(self.num_layers):

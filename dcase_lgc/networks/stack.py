@@ -1,0 +1,25 @@
+"""A sequence of convolutions, in the layout and the precision that suit them."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Stack(nn.Sequential):
+    """The layers of `plain`, under the same names. Only they see the other layout and precision."""
+
+    in_bfloat16 = False
+
+    def __init__(self, plain: nn.Module, channels_last: bool = True) -> None:
+        super().__init__()
+        for name, layer in plain.named_modules(remove_duplicate=False):
+            if name and "." not in name:
+                self.add_module(name, layer)
+            if channels_last and isinstance(layer, nn.Conv2d) and layer.in_channels > 1:
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, torch.bfloat16, enabled=self.in_bfloat16 and self.training):
+            return self.run_layers(input).float().contiguous()
+
+    def run_layers(self, x: Tensor) -> Tensor:
+        return super().forward(x)

@@ -1,0 +1,79 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from support import TINY
+
+from dcase_lgc.config.loading import load_config
+from dcase_lgc.hosts import open_host
+from dcase_lgc.networks.cpu.dropout import BitDropout, DropoutMask
+from dcase_lgc.networks.cpu.fused import FusedBlocks, Tail
+from dcase_lgc.networks.cpu.gru import PairedGRU
+from dcase_lgc.networks.passes import run_network
+from dcase_lgc.networks.speed import speed_up
+from dcase_lgc.networks.stack import Stack
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("confs", [(), ("small",), ("fdy", TINY)], ids=["full", "small", "fdy"])
+def test_the_tuned_network_equals_the_plain_one(baseline, confs, training):
+    config = load_config(*confs, settings={"net.dropout": 0})
+    torch.manual_seed(0)
+    plain = open_host(baseline).network(config)
+    tuned = copy.deepcopy(plain)
+    speed_up(tuned, config, CPU)
+    assert {FusedBlocks, PairedGRU} <= {type(module) for module in tuned.modules()}
+    inputs, results = torch.rand(3, config.feats.n_mels, config.mel_frames), []
+    for network, dtype in [(plain.double(), torch.float64), (tuned, torch.float32)]:
+        network.train(training)
+        output = run_network(network, inputs.to(dtype))
+        (output.frames.square().mean() + output.clips.log().mean()).backward()
+        results.append(
+            [output._asdict(), network.state_dict(), {name: p.grad for name, p in network.named_parameters()}]
+        )
+    torch.testing.assert_close(results[1][:2], results[0][:2], check_dtype=False, atol=3e-5, rtol=1e-5)
+    largest = max(gradient.norm() for gradient in results[0][2].values())
+    for name, exact in results[0][2].items():
+        assert (results[1][2][name] - exact).norm() < 1e-4 * exact.norm() + 1e-5 * largest, name
+
+
+@pytest.mark.parametrize("is_glu", [True, False])
+@pytest.mark.parametrize("rate", [0.5, 0.2])
+def test_the_fused_backward_pass_uses_the_forward_mask(is_glu, rate):
+    normed, weight, bias = (torch.randn(shape, requires_grad=True) for shape in [(2, 5, 4, 3), (3, 3), (3,)])
+    tail, d_out = Tail(weight, bias, is_glu, rate, [2, 2]), torch.randn(2, 2, 2, 3)
+    with torch.no_grad():
+        out, d_weight, d_bias = tail.forward(normed), torch.zeros(3, 3), torch.zeros(3)
+        d_normed = tail.backward(0, normed, d_out, d_weight, d_bias)
+    mixed, kept = normed @ weight.T + bias, tail.masks[0].apply_(torch.ones_like(normed))
+    product = mixed * normed.sigmoid() if is_glu else normed * mixed.sigmoid()
+    expected = (product * kept / (1 - rate))[:, :4].unflatten(2, (2, 2)).unflatten(1, (2, 2)).mean((2, 4))
+    torch.testing.assert_close(
+        (out, d_normed, d_weight, d_bias), (expected, *torch.autograd.grad(expected, [normed, weight, bias], d_out))
+    )
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.1])
+def test_dropout_has_the_right_distribution(rate):
+    torch.manual_seed(0)
+    size = 32 * 10_000
+    dropped = BitDropout(rate)(torch.ones(size))
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    kept = (dropped > 0).double()
+    for stretch in kept.view(32, -1):  # each from another bit of the random words
+        assert stats.binomtest(int(stretch.sum()), len(stretch), 1 - rate).pvalue > 1e-4
+    others = [kept.roll(lag) for lag in (1, 2, 32, size // 32)] + [DropoutMask(size, rate).apply_(torch.ones(size))]
+    assert max(abs(np.corrcoef(kept, other)[0, 1]) for other in others) < 4.5 / size**0.5
+
+
+def test_a_speed_up_that_would_change_the_network_is_not_used():
+    config = load_config(TINY)
+    network = open_host().network(config)
+    network.cnn.cnn.glu1.kind = "cg"
+    speed_up(network, config, CPU)
+    assert type(network.cnn.cnn) is Stack
+    assert type(network.rnn.rnn) is PairedGRU
