@@ -52,14 +52,19 @@ def inspect(
 
 
 def submit(
-    runs: Annotated[list[Path] | None, typer.Argument(metavar="[RUN...]", help="Up to four systems.")] = None,
+    runs: Annotated[list[Path] | None, typer.Argument(metavar="[RUN...]", help="One for each system.")] = None,
     meta: Annotated[Path | None, typer.Option(metavar="YAML", help="Names and authors; see --template.")] = None,
     audio: Annotated[Path | None, typer.Option(metavar="DIR", help="The evaluation clips.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="PDF", help="The technical report.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="ZIP", help="The package to write.")] = None,
     form: Annotated[
-        int, typer.Option(metavar="YEAR", help="2022: detections. 2023: frame scores of three seeds.")
-    ] = 2022,
+        int | None,
+        typer.Option(
+            metavar="YEAR",
+            help="2022 (default): detections. 2023: frame scores of three seeds. "
+            "--check also takes 2024, and by default goes by the package's content.",
+        ),
+    ] = None,
     template: Annotated[Path | None, typer.Option(metavar="YAML", help="Only write a template for --meta.")] = None,
     check: Annotated[
         Path | None, typer.Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
@@ -74,13 +79,20 @@ def submit(
         write_template(template, overwrite=overwrite)
         say(f"Wrote {template}. Fill it in, and name it with --meta.")
     elif check:
-        if problems := dcase_lgc.check_submission(check, audio=audio):
+        if problems := dcase_lgc.check_submission(check, audio=audio, form=form):
             raise UserError(*problems)
         say(f"{check} follows the published conventions.")
     elif runs and meta and audio and report and out:
         with stopping_cleanly("No package was written."):
             dcase_lgc.submit(
-                *runs, meta=meta, audio=audio, report=report, out=out, form=form, baseline=baseline, overwrite=overwrite
+                *runs,
+                meta=meta,
+                audio=audio,
+                report=report,
+                out=out,
+                form=form or 2022,
+                baseline=baseline,
+                overwrite=overwrite,
             )
         say(f"Wrote and checked {out}")
     else:

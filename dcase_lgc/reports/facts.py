@@ -4,23 +4,22 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from torch.utils.flop_counter import FlopCounterMode
-
 from dcase_lgc.config.schema import Config
 from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.hooks.registry import hook_types
 from dcase_lgc.hosts import Host
 from dcase_lgc.inference.system import System
 from dcase_lgc.networks.passes import probe_output
+from dcase_lgc.reports.macs import counting_macs
 
 
 def complexity(config: Config, host: Host) -> tuple[int, int]:
-    """Parameters, and the multiply-accumulates of the network's convolutions and matrix products on 10 s of audio."""
+    """Parameters, and the multiply-accumulates of the network on 10 s of audio."""
     network = host.network(config)
-    with FlopCounterMode(display=False) as counter:
+    with counting_macs() as macs:
         probe_output(network.requires_grad_(False), config)
     parameters = sum(weights.numel() for weights in network.parameters())
-    return parameters, counter.get_total_flops() // 2 * 10 // config.data.audio_max_len
+    return parameters, macs() * 10 // config.data.audio_max_len
 
 
 def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def for_system(given: dict[str, Any], number: int, count: int, source: PathLike)
     """The user's meta data with this system's own label, name and abbreviation."""
     if not isinstance(given.get("submission"), dict):
         raise UserError(f"{source}: has no 'submission:' section. Start from: dcase-lgc submit --template meta.yaml")
-    own = {"label": package.label_of(_team(given["submission"]), number)}
+    own = {"label": f"{_entry(given['submission'])}_{number}"}
     for key in ("name", "abbreviation"):
         value = given["submission"].get(key)
         if isinstance(value, list):
@@ -45,13 +45,16 @@ def _without_blanks(tree: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _team(submission: dict[str, Any]) -> str:
+def _entry(submission: dict[str, Any]) -> str:
+    """A label without its system's number."""
     if label := submission.get("label"):
-        return str(label).rpartition("_task4_")[0] or str(label)
+        parts = package.LABEL.fullmatch(str(label))
+        return f"{parts[1]}_{parts[2]}" if parts else f"{label}_{package.TOP}"
     try:
         first = submission["authors"][0]
         names = [first["lastname"], first["affiliation"]["abbreviation"]]
     except (KeyError, IndexError, TypeError):
         names = [None, None]
     # Where a name is missing, the check of the meta data says so; this only keeps the label from being blamed too.
-    return "_".join(re.sub(r"[^\w-]|_", "", unicodedata.normalize("NFKD", str(name))) for name in names)
+    team = (re.sub(r"[^\w-]|_", "", unicodedata.normalize("NFKD", str(name))) for name in names)
+    return "_".join([*team, package.TOP])

@@ -3,26 +3,33 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StringConstraints, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictFloat,
+    StrictInt,
+    StringConstraints,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
-MOST_SYSTEMS = 4
 RUNS_PER_SYSTEM = 3
 THRESHOLD_COUNT = 50
 LONGEST_ABBREVIATION = 10
 TOP = "task4"
-LABEL = re.compile(rf"([^_\s/\\]+_[^_\s/\\]+)_task4_[1-{MOST_SYSTEMS}]")
+LABEL = re.compile(r"([^_\s/\\]+_[^_\s/\\]+)_([^_\s/\\]+)_[^_\s/\\]+")
+"""Its groups are the team and the task."""
+COMMON_FEATURES = ("mfcc", "log-mel energies", "log-mel amplitude", "spectrogram", "cqt", "raw waveform")
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-def report_path(root: Path, team: str) -> Path:
-    return root / TOP / f"{team}_task4.technical_report.pdf"
-
-
-def label_of(team: str, number: int) -> str:
-    return f"{team}_task4_{number}"
+def report_path(root: Path, label: str) -> Path:
+    return root / TOP / f"{label.rpartition('_')[0]}.technical_report.pdf"
 
 
 def meta_path(system: Path) -> Path:
@@ -38,7 +45,7 @@ def operating_points_folder(system: Path) -> Path:
 
 
 def scores_folder(system: Path, run: int, *, raw: bool) -> Path:
-    return system / f"{system.name}_run{run}{'_unprocessed' * raw}.output"
+    return system / f"{system.name}_run{run}{'_unprocessed' if raw else ''}.output"
 
 
 def is_pdf(path: Path) -> bool:
@@ -63,26 +70,17 @@ class _Open(BaseModel):
         )
 
 
-class Affiliation(_Open):
-    abbreviation: Text
-    institute: Text
-    department: str = ""
-    location: Text
-
-
 class Author(_Open):
     lastname: Text
     firstname: Text
-    email: Text
-    corresponding: bool = False
-    affiliation: Affiliation
+    corresponding: Any = None
 
 
 class Submission(_Open):
     label: Text
     name: Text
-    abbreviation: Annotated[Text, Field(max_length=LONGEST_ABBREVIATION)]
-    authors: Annotated[list[Author], Field(min_length=1)]
+    abbreviation: Text
+    authors: list[Author]
 
     @field_validator("label", "name", "abbreviation")
     @classmethod
@@ -95,22 +93,20 @@ class Submission(_Open):
     @classmethod
     def _has_four_parts(cls, label: str) -> str:
         if not LABEL.fullmatch(label):
-            raise ValueError(f"must have the form Lastname_Institute_task4_N, with N from 1 to {MOST_SYSTEMS}")
+            raise ValueError("must have four parts, as in Lastname_Institute_task4_1")
         return label
 
     @field_validator("authors")
     @classmethod
     def _has_a_corresponding_author(cls, authors: list[Author]) -> list[Author]:
-        if sum(author.corresponding for author in authors) != 1:
-            raise ValueError("exactly one author must have 'corresponding: true'")
+        if all(author.corresponding is None for author in authors):
+            raise ValueError("one author must have 'corresponding: true'")
         return authors
 
 
 class Description(_Open):
-    input_sampling_rate: float
-    acoustic_features: Literal["mfcc", "log-mel energies", "log-mel amplitude", "spectrogram", "raw waveform"]
-    data_augmentation: Any = None
-    machine_learning_method: Any
+    input_sampling_rate: StrictFloat
+    acoustic_features: str | list[str] = []
 
 
 class Complexity(_Open):
@@ -122,6 +118,34 @@ class SystemSection(_Open):
     complexity: Complexity
 
 
+class Meta(_Open):
+    """What every year asks for."""
+
+    submission: Submission
+    system: SystemSection
+
+
+class Affiliation(_Open):
+    abbreviation: Text
+    institute: Text
+    location: Text
+
+
+class AffiliatedAuthor(Author):
+    email: Text
+    affiliation: Affiliation
+
+    @field_validator("corresponding")
+    @classmethod
+    def _only_if_true(cls, flag: Any) -> bool | None:
+        return TypeAdapter(bool).validate_python(flag) or None
+
+
+class FullSubmission(Submission):
+    abbreviation: Annotated[Text, Field(max_length=LONGEST_ABBREVIATION)]
+    authors: list[AffiliatedAuthor]  # type: ignore[assignment]
+
+
 class FScore(_Open):
     f_score: float = Field(alias="F-score")
 
@@ -131,14 +155,55 @@ class Development(_Open):
     class_wise: dict[str, FScore]
 
 
-class Results(_Open):
+class Results2022(_Open):
     development_dataset: Development
 
 
-class Meta(_Open):
-    submission: Submission
-    system: SystemSection
-    results: Results
+class Meta2022(Meta):
+    submission: FullSubmission
+    results: Results2022
+
+
+class Meta2023(Meta):
+    submission: FullSubmission
+    results: dict[str, Any]
+
+
+class Desed(_Open):
+    psds1: StrictFloat = Field(alias="PSDS1")
+
+
+class Maestro(_Open):
+    mean_partial_auc: StrictFloat = Field(alias="mPAUC")
+
+
+class Devtest(_Open):
+    desed: Desed
+    maestro: Maestro
+
+
+class Results2024(_Open):
+    devtest: Devtest
+
+
+class Meta2024(Meta):
+    results: Results2024
+
+
+class Rules(NamedTuple):
+    meta: type[Meta]
+    most_systems: int
+    has_scores: bool
+    """Frame scores of three runs, in place of detections."""
+    is_strict: bool = True
+    """Whether the top folder's name, the report's content and a # in a value matter, as they don't in 2024."""
+
+
+RULES = {
+    2022: Rules(Meta2022, 4, has_scores=False),
+    2023: Rules(Meta2023, 8, has_scores=True),
+    2024: Rules(Meta2024, 8, has_scores=True, is_strict=False),
+}
 
 
 def keys_with_hash_sign(tree: Any, path: str = "") -> Iterator[str]:

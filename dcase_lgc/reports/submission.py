@@ -49,7 +49,9 @@ def submit(
         overlay(known_facts(seeds, loaded[0].system), for_system(given, number, len(runs), meta))
         for number, (seeds, loaded) in enumerate(zip(systems, predictors, strict=True), start=1)
     ]
-    problems += [problem for each in metas for problem in meta_problems(each, str(meta), each["submission"]["label"])]
+    problems += [
+        problem for each in metas for problem in meta_problems(each, str(meta), each["submission"]["label"], form)
+    ]
     problems.raise_any()
     if any(loaded[0].system.demo for loaded in predictors):
         say(DEMO_NOTICE)
@@ -60,17 +62,18 @@ def submit(
             energy = _write_outputs(folder, loaded, Path(audio), form)
             evaluation = {"system": {"energy_kwh": {"evaluation": energy.kwh, "evaluation_kind": energy.kind}}}
             write_text(package.meta_path(folder), dump_yaml(overlay(each, evaluation)))
-        shutil.copyfile(report, package.report_path(Path(scratch), folder.name.rpartition("_task4_")[0]))
+        shutil.copyfile(report, package.report_path(Path(scratch), folder.name))
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as opened:
             for path in files_under(Path(scratch)):
                 opened.write(path, path.relative_to(scratch))
-        Problems(check_submission(archive, audio=audio)).raise_any()
+        Problems(check_submission(archive, audio=audio, form=form)).raise_any()
 
 
 def _argument_problems(systems: int, audio: Path, report: Path, out: Path, form: int) -> Problems:
+    most = package.RULES.get(form, package.RULES[2022]).most_systems
     checks = {
-        f"A package holds 1 to {package.MOST_SYSTEMS} systems, not {systems}.": 0 < systems <= package.MOST_SYSTEMS,
-        f"--form {form}: choose 2022, or 2023 for the form used since.": form in (2022, 2023),
+        f"A package holds 1 to {most} systems, not {systems}.": 0 < systems <= most,
+        f"--form {form}: choose 2022 or 2023. That of 2024 can only be checked.": form in (2022, 2023),
         f"--audio {audio}: not a folder.": audio.is_dir(),
         f"--report {report}: missing, or not a PDF.": package.is_pdf(report),
         f"--out {out}: the name must end in .zip.": out.suffix.lower() == ".zip" or is_stream(out),
