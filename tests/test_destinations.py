@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support import DEMO_CHECKPOINT, STORED, cli
 
 import dcase_lgc
 from dcase_lgc import UserError
+from dcase_lgc.data.bank import Recipe
 from dcase_lgc.destinations import OutputFile, OutputFolder
 from dcase_lgc.files import files_under, write_text
 from dcase_lgc.inference.system import System
@@ -97,7 +99,7 @@ def test_inputs_and_other_outputs_are_never_replaced(audio, capsys):
 def test_an_empty_working_folder_is_filled_and_kept(tmp_path, capsys):
     assert cli(capsys, *EVALUATE, "--out", ".").status == 0
     assert Path().samefile(tmp_path)
-    assert sorted(map(str, Path().iterdir())) == ["decisions.tsv", "durations.tsv", "metrics.json", "reference.tsv"]
+    assert sorted(map(str, Path().iterdir())) == ["decisions.tsv", "metrics.json", "reference.tsv"]
 
 
 def test_a_result_is_never_mixed_with_an_earlier_one_or_with_a_run(data):
@@ -155,3 +157,19 @@ def test_a_failed_prediction_writes_nothing(audio, capsys, monkeypatch):
     monkeypatch.setattr("dcase_lgc.reports.timeline.draw_timeline", full_disk)
     assert cli(capsys, *PREDICT, "--out", "a.tsv", "--scores", "s/t", "--pictures", "p").status == 1
     assert list(Path().iterdir()) == [Path("audio")]
+
+
+def test_a_data_set_fills_the_working_folder_and_is_never_mixed_with_an_older_one(data, tmp_path, monkeypatch):
+    shutil.copytree(data / "audio/validation/validation", "bank/Sound")
+    Path("set").mkdir()
+    monkeypatch.chdir("set")
+    mix = partial(dcase_lgc.mix_data, "../bank", ".", clips=48, recipe=Recipe(seconds=1))
+    mix()
+    assert Path().samefile(tmp_path / "set") and Path("metadata/sources.tsv").is_file()
+    Path("notes.txt").write_text("mine")
+    mix(overwrite=True)
+    Path("audio/mine.wav").write_text("mine")
+    before = contents()
+    with pytest.raises(UserError, match=r"mine\.wav"):
+        mix(overwrite=True, seed=1)
+    assert contents() == before and Path("notes.txt") in before

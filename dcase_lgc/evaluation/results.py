@@ -19,7 +19,7 @@ from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.files import read_text, write_json, write_text
 
 CONFIG, METRICS, ENERGY, BEST, LAST = "config.yaml", "metrics.json", "energy.json", "best.ckpt", "last.ckpt"
-MEMBERS, DETECTIONS, DECISIONS = "members", "detections", "decisions.tsv"
+MEMBERS, DETECTIONS, DECISIONS, DURATIONS = "members", "detections", "decisions.tsv", "durations.tsv"
 VALIDATION, TUNED, UNTUNED_METRICS = "validation", "tuned.yaml", "metrics_untuned.json"
 DEMO_NOTICE = "DEMO on synthesised tones and noises: these figures say nothing about real audio."
 
@@ -51,13 +51,14 @@ def result_destination(folder: Path, model: str, names: list[str], overwrite: bo
         TUNED,
         UNTUNED_METRICS,
         DECISIONS,
+        DURATIONS,
         "durations.tsv",
         f"seed-*/{METRICS}",
         f"{MEMBERS}/*.ckpt",
     ]
     parts += [f"{name}/**/*.tsv" for name in (DETECTIONS, f"{VALIDATION}/scores", f"scores/{model}")]
     destination = OutputFolder(folder, overwrite, inputs, parts, seals=[METRICS])
-    return destination.check([METRICS, "reference.tsv", "durations.tsv", *names])
+    return destination.check([METRICS, "reference.tsv", *names])
 
 
 def write_config(folder: Path, config: Config) -> None:

@@ -136,7 +136,7 @@ def evaluate_scores(
         layer.has("postprocess") or layer.has("training", "median_window") for layer in layers
     )
     config = merge(layers)
-    destination = _destination(out, overwrite, [f"scores/{_MODEL}/"], scores, reference, durations)
+    destination = _destination(out, overwrite, [f"scores/{_MODEL}/", results.DURATIONS], scores, reference, durations)
     saved = load_scores(Path(scores), Path(reference), optional_path(durations), config, filtered=filtered)
     return _finish(saved, config, destination)
 
@@ -154,6 +154,7 @@ def evaluate_detections(
     """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores."""
     config = merge(conf_layers(confs) + setting_layers(settings))
     names = [f"{results.DETECTIONS}/"] if Path(detections).is_dir() else []
+    names += [results.DURATIONS] if durations else []
     destination = _destination(out, overwrite, [*names, results.DECISIONS], detections, reference, durations)
     return _finish(load_detections(Path(detections), Path(reference), optional_path(durations)), config, destination)
 

@@ -132,7 +132,9 @@ def inspect(
     destination = OutputFolder(Path(out), overwrite, renews=True).check([_FEATURES, _RATIOS])
     names = short_names([Path(run) for run in runs])
     loaded = [load_system_and_split([run], "test", data, baseline) for run in runs]
-    systems = {name + " (DEMO)" * system.demo: system for name, (system, _) in zip(names, loaded, strict=True)}
+    systems = {
+        f"{name} (DEMO)" if system.demo else name: system for name, (system, _) in zip(names, loaded, strict=True)
+    }
     split = loaded[0][1]
     if ensembles := [name for name, system in systems.items() if len(system.members) > 1]:
         raise UserError(f"{ensembles[0]} is an ensemble, which has no one feature space. Name its members.")

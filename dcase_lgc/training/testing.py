@@ -80,7 +80,8 @@ def load_system_and_split(
             raise UserError(f"No {name} data is named. Give --data ROOT.")
         return load_system_and_split(models, name, root, baseline, confs, settings)
     # Beside the test split, so that any clip that the two share is left out.
-    corpus = load_corpus(system.config, dict.fromkeys([name, *["test"] * is_present(system.config.data, "test")]))
+    names = [name, "test"] if is_present(system.config.data, "test") else [name]
+    corpus = load_corpus(system.config, dict.fromkeys(names))
     for note in corpus.splits[name].notes:
         say(note)
     if not corpus.splits[name].files:
@@ -89,7 +90,8 @@ def load_system_and_split(
 
 
 def _destination(out: Path, overwrite: bool, system: System, split: Split, confs: Sequence[PathLike]) -> OutputFolder:
-    names = [results.CONFIG, *(f"{results.MEMBERS}/{number + 1:03}.ckpt" for number in range(len(system.members)))]
+    names = [results.CONFIG, results.DURATIONS]
+    names += [f"{results.MEMBERS}/{number + 1:03}.ckpt" for number in range(len(system.members))]
     for raw in (True, False):
         names += [f"{results.scores_folder(Path(), system.name, raw=raw)}/{clip}.tsv" for clip in split.files]
     data = system.config.data
