@@ -52,7 +52,6 @@ def result_destination(folder: Path, model: str, names: list[str], overwrite: bo
         UNTUNED_METRICS,
         DECISIONS,
         DURATIONS,
-        "durations.tsv",
         f"seed-*/{METRICS}",
         f"{MEMBERS}/*.ckpt",
     ]
