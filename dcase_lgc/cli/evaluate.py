@@ -30,6 +30,9 @@ def evaluate(
         Path | None, typer.Option(metavar="DIR", help="Write a result folder for compare and submit.")
     ] = None,
     overwrite: Overwrite = False,
+    official: Annotated[
+        bool, typer.Option("--official", help="Take every figure from the official scorers as they are. Slow.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
 ) -> None:
     """Score models on a test split, or saved scores or detections against a reference."""
@@ -39,7 +42,13 @@ def evaluate(
         raise UserError(
             "Models go with --data ROOT. --scores and --detections go with --reference TSV and --durations TSV."
         )
-    shared: dict[str, Any] = {"confs": confs or (), "settings": settings or (), "out": out, "overwrite": overwrite}
+    shared: dict[str, Any] = {
+        "confs": confs or (),
+        "settings": settings or (),
+        "official": official,
+        "out": out,
+        "overwrite": overwrite,
+    }
     with stopping_cleanly("Nothing was written."):
         if scores and reference:
             metrics = dcase_lgc.evaluate_scores(scores, reference, durations, **shared)

@@ -1,6 +1,6 @@
 """Per-clip counts behind each metric, so that any weighting of the clips can be scored at once.
 
-Validation and the bootstrap use these. Tests hold them equal to the official scorers, which give the reported figures.
+Every figure at fixed thresholds comes from these. Tests hold them equal to the official scorers'.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from dcase_lgc.data.annotations import merge_overlaps
 from dcase_lgc.evaluation.criteria import (
     COLLAR_SECONDS,
     COLLAR_SHARE_OF_LENGTH,
     INTERSECTION,
     MOST_FALSE_POSITIVES_PER_HOUR,
     SCENARIOS,
+    SEGMENT_SECONDS,
     Scenario,
 )
 from dcase_lgc.evaluation.intervals import Floats, Indices, Intervals, overlapping_pairs
@@ -52,6 +54,7 @@ class Counter:
     def __init__(self, reference: Reference) -> None:
         self.clips, self.classes = pd.Index(sorted(reference.durations)), pd.Index(reference.classes)
         self.seconds = np.array([reference.durations[clip] for clip in self.clips])
+        self.reference = reference
         self.true = self._arrays(reference.events.sort_values(["clip", "onset"]))
         self.true_counts = self._tally(self.true.clip, self.true.label)
         self.true_seconds = self._tally(self.true.clip, self.true.label, self.true.length)
@@ -72,8 +75,8 @@ class Counter:
         amounts = np.ones(len(clips)) if amounts is None else amounts
         return sparse.csr_array((amounts, (clips, columns)), shape=(len(self.clips), width or len(self.classes)))
 
-    def _overlaps(self, events: pd.DataFrame) -> _Overlaps:
-        found, true = self._arrays(events), self.true
+    def _overlaps(self, events: pd.DataFrame, true: _Events) -> _Overlaps:
+        found = self._arrays(events)
         f, t = overlapping_pairs(found.intervals(), true.intervals())
         shared = np.minimum(found.offset[f], true.offset[t]) - np.maximum(found.onset[f], true.onset[t])
         return _Overlaps(found, f, t, shared)
@@ -98,8 +101,8 @@ class Counter:
         )
 
     def intersection_f1(self, events: pd.DataFrame) -> "F1Counts":
-        hits, false, _ = self._judge(self._overlaps(events), INTERSECTION)
-        return F1Counts(self, hits, false)
+        hits, false, _ = self._judge(self._overlaps(events, self.true), INTERSECTION)
+        return F1Counts(hits, false, self.true_counts)
 
     def event_f1(self, events: pd.DataFrame) -> "F1Counts":
         found, true = self._arrays(events), self.true
@@ -114,13 +117,19 @@ class Counter:
         )
         graph = sparse.csr_array((np.ones(close.sum()), (f[close], t[close])), shape=(len(found.clip), len(true.clip)))
         hit = sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column") >= 0
-        return F1Counts(
-            self, self._tally(found.clip[hit], found.label[hit]), self._tally(found.clip[~hit], found.label[~hit])
-        )
+        hits, false = (self._tally(found.clip[chosen], found.label[chosen]) for chosen in (hit, ~hit))
+        return F1Counts(hits, false, self.true_counts)
+
+    def segment_f1(self, events: pd.DataFrame) -> "F1Counts":
+        true = self._arrays(_in_segments(self.reference.events))
+        found, f, t, shared = self._overlaps(_in_segments(events), true)
+        hits = self._tally(found.clip[f], found.label[f], shared * (found.label[f] == true.label[t]))
+        detected, active = (self._tally(side.clip, side.label, side.length) for side in (found, true))
+        return F1Counts(hits, detected - hits, active)
 
     def psds(self, operating_points: Sequence[pd.DataFrame]) -> dict[str, "PsdsCounts"]:
         judged: dict[str, list[tuple[sparse.csr_array, ...]]] = {name: [] for name in SCENARIOS}
-        for overlaps in map(self._overlaps, operating_points):
+        for overlaps in (self._overlaps(events, self.true) for events in operating_points):
             for name, scenario in SCENARIOS.items():
                 judged[name].append(self._judge(overlaps, scenario))
         counts = {}
@@ -128,6 +137,11 @@ class Counter:
             hits, false, crossed = (sparse.hstack(kind, format="csr") for kind in zip(*each, strict=True))
             counts[name] = PsdsCounts(self, SCENARIOS[name], hits, false, crossed.tocoo())
         return counts
+
+
+def _in_segments(events: pd.DataFrame) -> pd.DataFrame:
+    onset, offset = (events[edge].astype(float) / SEGMENT_SECONDS for edge in ("onset", "offset"))
+    return merge_overlaps(events.assign(onset=np.floor(onset), offset=np.ceil(offset)))
 
 
 def _reaching(keys: Indices, amounts: Floats, least: float) -> Indices:
@@ -138,9 +152,9 @@ def _reaching(keys: Indices, amounts: Floats, least: float) -> Indices:
 
 @dataclass(frozen=True)
 class F1Counts:
-    counter: Counter
     hits: sparse.csr_array
     false: sparse.csr_array
+    true: sparse.csr_array
 
     def value(self, weights: Floats | None = None) -> float:
         """The macro F1 with each clip counted `weights` times."""
@@ -149,8 +163,8 @@ class F1Counts:
 
     def by_class(self, weights: Floats | None = None) -> Floats:
         """For the classes that have a true event."""
-        weights = np.ones(len(self.counter.clips)) if weights is None else weights
-        hits, false, true = (weights @ counts for counts in (self.hits, self.false, self.counter.true_counts))
+        weights = np.ones(self.true.shape[0]) if weights is None else weights
+        hits, false, true = (weights @ counts for counts in (self.hits, self.false, self.true))
         return 2 * hits[true > 0] / (hits + false + true)[true > 0]
 
 
@@ -198,6 +212,9 @@ class PsdsCounts:
 
     def by_class(self) -> Floats:
         return _area(*self.class_curves())
+
+
+Counts = dict[str, F1Counts | PsdsCounts]
 
 
 def _area(axis: Floats, ratios: Floats) -> Floats:

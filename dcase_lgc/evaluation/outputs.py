@@ -1,6 +1,7 @@
 """What a system put out, in any of its three forms, and all the metrics that follow from it."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from dcase_lgc.config.schema import Config
+from dcase_lgc.console import say
 from dcase_lgc.data.annotations import Annotations, format_events, read_events
 from dcase_lgc.errors import Problems, UserError
+from dcase_lgc.evaluation.counts import Counter, Counts
 from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD, decide, decode, psds_thresholds
 from dcase_lgc.evaluation.postprocess import Rules, postprocess, thresholds_of
 from dcase_lgc.evaluation.reference import Reference
+from dcase_lgc.evaluation.scorers import Figure, Official, exact_psds
 from dcase_lgc.evaluation.scores import ClipScores, Scores
 from dcase_lgc.files import write_text
 
@@ -63,29 +67,54 @@ class Outputs:
         clips |= {clip: ClipScores(clips[clip].times, np.zeros_like(clips[clip].values)) for clip in silenced}
         return replace(outputs, scores=Scores(self.scores.classes, clips))
 
+    def count(self, reference: Reference) -> Counts:
+        """The per-clip counts of every metric at fixed thresholds that these outputs allow."""
+        counter = Counter(reference)
+        psds = counter.psds(list(self.operating_points.values())) if self.operating_points else {}
+        return {**psds, **self._f1_scores(counter)}
 
-def measure(outputs: Outputs, reference: Reference, eventless_clips: str = "keep") -> dict[str, Any]:
+    def _f1_scores(self, scorer: Counter | Official) -> dict[str, Any]:
+        kinds = {
+            "event_f1": (scorer.event_f1, self.decisions),
+            "event_f1_tuned": (scorer.event_f1, self.tuned_decisions),
+            "intersection_f1": (scorer.intersection_f1, self.decisions),
+            "segment_f1": (scorer.segment_f1, self.decisions),
+        }
+        return {name: score(events) for name, (score, events) in kinds.items() if events is not None}
+
+    def figures(self, reference: Reference) -> dict[str, Figure]:
+        """From our counts and, over all thresholds, from sed_scores_eval."""
+        exact = exact_psds(self.scores, reference) if self.scores else {}
+        figures = {name: Figure(counts.value(), counts.by_class()) for name, counts in self.count(reference).items()}
+        return figures | {f"{name}_exact": figure for name, figure in exact.items()}
+
+    def official_figures(self, reference: Reference) -> dict[str, Figure]:
+        """The same figures, from the official scorers alone."""
+        say("Scoring with psds_eval, sed_eval and sed_scores_eval alone, which is slow.")
+        official, figures = Official(reference), {}
+        with warnings.catch_warnings(action="ignore"):
+            for name, rule in SCENARIOS.items():
+                if self.operating_points:
+                    figures[name] = official.psds(list(self.operating_points.values()), rule)
+                if self.scores:
+                    figures[f"{name}_exact"] = official.exact_psds(self.scores, rule)
+            return figures | self._f1_scores(official)
+
+
+def measure(
+    outputs: Outputs, reference: Reference, eventless_clips: str = "keep", *, official: bool = False
+) -> dict[str, Any]:
     """Every metric that these outputs allow, and each by class under `per_class`."""
-    from dcase_lgc.evaluation import scorers  # slow to import, and training steps must work without them
-
     if not reference.classes:
         raise UserError("The reference has no events in the clips that are scored, so no metric is defined.")
     outputs = outputs.within(reference, eventless_clips)
-    figures: dict[str, scorers.Figure] = {}
-    if outputs.operating_points:
-        figures |= scorers.psds(list(outputs.operating_points.values()), reference, SCENARIOS)
-    if outputs.scores:
-        exact = scorers.exact_psds(outputs.scores, reference, SCENARIOS)
-        figures |= {f"{name}_exact": figure for name, figure in exact.items()}
-    if outputs.decisions is not None:
-        figures["event_f1"] = scorers.event_f1(outputs.decisions, reference)
-        figures["segment_f1"] = scorers.segment_f1(outputs.decisions, reference)
-        figures["intersection_f1"] = scorers.intersection_f1(outputs.decisions, reference)
-    if outputs.tuned_decisions is not None:
-        figures["event_f1_tuned"] = scorers.event_f1(outputs.tuned_decisions, reference)
+    figures = outputs.official_figures(reference) if official else outputs.figures(reference)
     names = [name for name in METRIC_TITLES if name in figures]
-    per_class = {label: {name: figures[name].per_class[label] for name in names} for label in reference.classes}
-    return {name: figures[name].overall for name in names} | {"per_class": per_class}
+    per_class = {
+        label: {name: float(figures[name].by_class[index]) for name in names}
+        for index, label in enumerate(reference.classes)
+    }
+    return {name: float(figures[name].overall) for name in names} | {"per_class": per_class}
 
 
 def find_operating_points(folder: Path) -> dict[float, Path]:

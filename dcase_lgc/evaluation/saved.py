@@ -31,9 +31,9 @@ class Saved:
     postprocess: str = "none: taken as given"
     raw: Scores | None = None
 
-    def metrics(self, config: Config) -> Metrics:
+    def metrics(self, config: Config, *, official: bool = False) -> Metrics:
         return (
-            measure(self.outputs, self.reference, config.data.eventless_clips)
+            measure(self.outputs, self.reference, config.data.eventless_clips, official=official)
             | {"model": _MODEL, "postprocess": self.postprocess}
             | results.describe_scoring(self.reference, self.outputs, config)
             | {"notes": self.reference.notes + self.notes}
@@ -129,6 +129,7 @@ def evaluate_scores(
     settings: Settings = (),
     out: PathLike | None = None,
     overwrite: bool = False,
+    official: bool = False,
 ) -> Metrics:
     """Score a folder of frame scores. They are filtered only if a conf, or a post-processing setting, is given."""
     layers = conf_layers(confs) + setting_layers(settings)
@@ -138,7 +139,7 @@ def evaluate_scores(
     config = merge(layers)
     destination = _destination(out, overwrite, [f"scores/{_MODEL}/", results.DURATIONS], scores, reference, durations)
     saved = load_scores(Path(scores), Path(reference), optional_path(durations), config, filtered=filtered)
-    return _finish(saved, config, destination)
+    return _finish(saved, config, destination, official)
 
 
 def evaluate_detections(
@@ -150,13 +151,16 @@ def evaluate_detections(
     settings: Settings = (),
     out: PathLike | None = None,
     overwrite: bool = False,
+    official: bool = False,
 ) -> Metrics:
     """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores."""
     config = merge(conf_layers(confs) + setting_layers(settings))
     names = [f"{results.DETECTIONS}/"] if Path(detections).is_dir() else []
     names += [results.DURATIONS] if durations else []
     destination = _destination(out, overwrite, [*names, results.DECISIONS], detections, reference, durations)
-    return _finish(load_detections(Path(detections), Path(reference), optional_path(durations)), config, destination)
+    return _finish(
+        load_detections(Path(detections), Path(reference), optional_path(durations)), config, destination, official
+    )
 
 
 def _destination(
@@ -167,8 +171,8 @@ def _destination(
     return results.result_destination(Path(out), _MODEL, names, overwrite, [given, *files_under(Path(given)), *tables])
 
 
-def _finish(saved: Saved, config: Config, destination: OutputFolder | None) -> Metrics:
-    metrics = saved.metrics(config)
+def _finish(saved: Saved, config: Config, destination: OutputFolder | None, official: bool) -> Metrics:
+    metrics = saved.metrics(config, official=official)
     if destination:
         with destination.writing() as folder:
             saved.reference.write(folder)

@@ -4,13 +4,12 @@ Whatever the threshold, a detection is the widest stretch around its lowest fram
 So there are only as many as frames, and each is judged once, by sed_scores_eval's rules.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dcase_lgc.evaluation.criteria import MOST_FALSE_POSITIVES_PER_HOUR, Scenario
+from dcase_lgc.evaluation.criteria import MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS
 from dcase_lgc.evaluation.intervals import Floats, Indices, expand_ranges
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
@@ -41,9 +40,7 @@ def _reaches(seconds: Floats, least: Floats) -> Floats:
     return seconds.round(6) >= least.round(6)
 
 
-def count_changes(
-    scores: Scores, reference: Reference, scenarios: Mapping[str, Scenario]
-) -> dict[str, dict[str, Changes]]:
+def count_changes(scores: Scores, reference: Reference) -> dict[str, dict[str, Changes]]:
     """By scenario and class. Cross-triggers are among the false positives, at their cost."""
     scores, events = scores.with_classes(reference.classes), reference.events.reset_index(drop=True)
     # The clips lie end to end in time, with room between them, and a frame that never counts parts them.
@@ -57,10 +54,10 @@ def count_changes(
     seconds, others = sum(reference.durations.values()), max(len(truths) - 1, 1)
     costs = {label: seconds / (true.offset - true.onset).sum() / others for label, true in truths.items()}
 
-    changes: dict[str, dict[str, Changes]] = {name: {} for name in scenarios}
+    changes: dict[str, dict[str, Changes]] = {name: {} for name in SCENARIOS}
     for label, row, floor in zip(scores.classes, values.T, _floors(scores, reference), strict=True):
         found = _Detections.of(np.where(row > floor, row, -np.inf), times)
-        for name, scenario in scenarios.items():
+        for name, scenario in SCENARIOS.items():
             relevant = truths[label].covers(found.onset, found.offset, scenario.dtc)
             false = np.where(relevant, 0.0, 1.0)
             onset, offset = found.onset[~relevant], found.offset[~relevant]

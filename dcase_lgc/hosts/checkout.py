@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from dcase_lgc.data.audio import read_channels
 from dcase_lgc.errors import UserError
+from dcase_lgc.evaluation import scorers
 
 RECIPE = "recipes/dcase2022_task4_baseline"
 REVISION = "c6bcb45"
@@ -64,6 +65,7 @@ def import_checkout(root: Path) -> Checkout:
     sys.modules.update(stand_ins)
     try:
         with patch.object(sys, "dont_write_bytecode", True), warnings.catch_warnings(action="ignore"):
+            scorers.load("dcase_util")
             for name, module in _MODULES.items():
                 getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, SyntaxError) as error:

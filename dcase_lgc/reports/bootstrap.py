@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from dcase_lgc.evaluation.counts import Counter, F1Counts, PsdsCounts
+from dcase_lgc.evaluation.counts import Counts
 from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.reports.systems import Repeat, ScoredSystem
 
 RESAMPLES = 1000
 CONFIDENCE = 0.95
-
-Counts = dict[str, F1Counts | PsdsCounts]
 
 
 @dataclass(frozen=True)
@@ -36,24 +34,14 @@ class Difference:
 
 
 def count(repeat: Repeat) -> Counts:
-    outputs, counter = (
-        repeat.read_outputs().within(repeat.reference, repeat.metrics["eventless_clips"]),
-        Counter(repeat.reference),
-    )
-    counts: Counts = {}
-    if points := list(outputs.operating_points.values()):
-        counts |= counter.psds(points)
-    if outputs.decisions is not None:
-        counts |= {
-            "event_f1": counter.event_f1(outputs.decisions),
-            "intersection_f1": counter.intersection_f1(outputs.decisions),
-        }
-    return counts
+    """The per-clip counts of the metrics that are compared."""
+    outputs = repeat.read_outputs().within(repeat.reference, repeat.metrics["eventless_clips"])
+    return {name: counts for name, counts in outputs.count(repeat.reference).items() if name != "segment_f1"}
 
 
-def resample(seeds: Sequence[Counts]) -> dict[str, Floats]:
+def resample(seeds: Sequence[Counts], clips: int) -> dict[str, Floats]:
     """Each metric's mean over the seeds, on redrawn clips. Every system meets the same draws."""
-    clips, rng = len(next(iter(seeds[0].values())).counter.clips), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     values = {metric: np.zeros(RESAMPLES) for metric in seeds[0]}
     for draw in range(RESAMPLES):
         weights = np.bincount(rng.integers(clips, size=clips), minlength=clips).astype(float)
@@ -84,10 +72,10 @@ def differences_from_first(group: Sequence[ScoredSystem], counts: Sequence[Seque
     """Each other system against the first, in every metric that has per-clip counts."""
     if len(group) < 2:
         return []
-    (yardstick, *others), (base, *rest), found = group, map(resample, counts), []
-    clips = len(yardstick.repeats[0].reference.durations)
+    (yardstick, *others), clips, found = group, len(group[0].repeats[0].reference.durations), []
+    base, *rest = (resample(seeds, clips) for seeds in counts)
     for system, drawn in zip(others, rest, strict=True):
-        paired = system.trainings == yardstick.trainings
+        paired = all(system.trainings) and system.trainings == yardstick.trainings
         covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1
         for metric in (name for name in drawn if name in base):
             ours, theirs = system.values(metric), yardstick.values(metric)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dcase_lgc.evaluation.counts import PsdsCounts
+from dcase_lgc.evaluation.counts import Counts, PsdsCounts
 from dcase_lgc.evaluation.criteria import METRIC_TITLES, MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS
-from dcase_lgc.reports.bootstrap import Counts
 from dcase_lgc.reports.figures import as_svg, colour, drawing
 from dcase_lgc.reports.systems import ScoredSystem
 

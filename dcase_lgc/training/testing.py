@@ -47,6 +47,7 @@ def score_models(
     config: Config,
     event_seconds: Mapping[str, float],
     folder: Path | None,
+    official: bool = False,
 ) -> Metrics:
     """Post-process and score each model; the first is the reported one."""
     reported = next(iter(raw))
@@ -55,7 +56,9 @@ def score_models(
     for model, found in outputs.items():
         if folder and found.scores:
             write_scores(found.scores, results.scores_folder(folder, model, raw=False))
-    models = {model: measure(outputs[model], reference, config.data.eventless_clips) for model in raw}
+    models = {
+        model: measure(outputs[model], reference, config.data.eventless_clips, official=official) for model in raw
+    }
     return (
         models[reported]
         | {"model": reported, "postprocess": describe_rules(rules, config)}
@@ -107,6 +110,7 @@ def evaluate(
     settings: Settings = (),
     out: PathLike | None = None,
     overwrite: bool = False,
+    official: bool = False,
 ) -> Metrics:
     """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder."""
     system, split = load_system_and_split(models, "test", data, baseline, confs, settings)
@@ -119,10 +123,10 @@ def evaluate(
     about |= {"train_seconds": system.training_seconds, "energy": energy}
     reference = Reference.of(split)
     if not destination:
-        return score_models(raw, reference, system.config, system.event_seconds, None) | about
+        return score_models(raw, reference, system.config, system.event_seconds, None, official) | about
     with destination.writing() as folder:
         save_test_scores(raw, reference, folder)
-        metrics = score_models(raw, reference, system.config, system.event_seconds, folder) | about
+        metrics = score_models(raw, reference, system.config, system.event_seconds, folder, official) | about
         system.write_members(folder)
         results.write_config(folder, system.config)
         results.write_metrics(folder, metrics)

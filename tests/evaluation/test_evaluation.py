@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,6 @@ import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.config.schema import Rule
-from dcase_lgc.evaluation.counts import Counter
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.decoding import decode
 from dcase_lgc.evaluation.outputs import Outputs, measure
@@ -120,28 +120,21 @@ def test_an_ensemble_averages_by_class_name_and_by_time():
     np.testing.assert_allclose(average([fine, coarse]).clips["c0"].values, [[0.3, 0.5], [0.4, 0.5], [0.7, 0.5]])
 
 
-@pytest.mark.parametrize("classes", [1, 4])
-def test_our_counts_equal_the_official_scorers_also_on_redrawn_clips(classes):
-    scores, reference = made_up_system(30, classes)
-    counter, outputs = Counter(reference), Outputs.from_scores(scores, 10)
-    counts = counter.psds(list(outputs.operating_points.values()))
-    counts |= {
-        "event_f1": counter.event_f1(outputs.decisions),
-        "intersection_f1": counter.intersection_f1(outputs.decisions),
+def test_weighting_clips_equals_repeating_them_for_the_official_scorers():
+    scores, reference = made_up_system(30, 4)
+    counts, weights = Outputs.from_scores(scores, 10).count(reference), np.random.default_rng(0).integers(3, size=30)
+    copies = {
+        f"{clip}-{copy}": clip for clip, times in zip(scores.clips, weights, strict=True) for copy in range(times)
     }
-    for weights in (np.ones(30, int), np.random.default_rng(0).integers(3, size=30)):
-        copies = {
-            f"{clip}-{copy}": clip for clip, times in zip(counter.clips, weights, strict=True) for copy in range(times)
-        }
-        truth = pd.concat(
-            reference.events[reference.events["clip"] == clip].assign(clip=copy) for copy, clip in copies.items()
-        )
-        redrawn = Scores(scores.classes, {copy: scores.clips[clip] for copy, clip in copies.items()})
-        official = measure(Outputs.from_scores(redrawn, 10), Reference(truth, dict.fromkeys(copies, 10.0)))
-        assert {name: c.value(weights) for name, c in counts.items()} == pytest.approx(
-            {name: official[name] for name in counts}, abs=1e-9
-        )
-        assert min(official[name] for name in counts) > 0.05
+    truth = pd.concat(
+        reference.events[reference.events["clip"] == clip].assign(clip=copy) for copy, clip in copies.items()
+    )
+    redrawn = Outputs.from_scores(
+        Scores(scores.classes, {copy: scores.clips[clip] for copy, clip in copies.items()}), 10
+    )
+    official = measure(replace(redrawn, scores=None), Reference(truth, dict.fromkeys(copies, 10.0)), official=True)
+    assert {name: c.value(weights) for name, c in counts.items()} == pytest.approx(headline(official), abs=1e-9)
+    assert min(headline(official).values()) > 0.05
 
 
 @given(st.randoms(use_true_random=False))

@@ -1,6 +1,11 @@
-"""The official scorers give the same figures through our shortcuts as when left to themselves."""
+"""Our figures are those of the official scorers, run as their authors wrote them."""
 
+import json
+import subprocess
+import sys
 import tracemalloc
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -8,20 +13,18 @@ import pytest
 from harness import as_one_recording, made_up_system
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import events
+from support import DEMO_CHECKPOINT, PROJECT, STORED, cli, events
 
-from dcase_lgc.evaluation import scorers
-from dcase_lgc.evaluation.criteria import SCENARIOS
-from dcase_lgc.evaluation.decoding import decode, psds_thresholds
+from dcase_lgc import UserError
+from dcase_lgc.data.annotations import merge_overlaps
+from dcase_lgc.evaluation import outputs, scorers
+from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
 from dcase_lgc.evaluation.intervals import Intervals, overlapping_pairs
+from dcase_lgc.evaluation.outputs import Outputs, measure
 from dcase_lgc.evaluation.reference import Reference
-from dcase_lgc.evaluation.scorers.by_psds_eval import PSDSEval
-from dcase_lgc.evaluation.scorers.by_sed_eval import EventBasedMetrics, SegmentBasedMetrics
-from dcase_lgc.evaluation.scorers.by_sed_scores_eval import intersection_based
 from dcase_lgc.evaluation.scores import Scores, on_frame_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-either_form = pytest.mark.parametrize("form", [lambda *clips: clips, as_one_recording], ids=["clips", "recording"])
 
 
 def confused_system(clips, classes, seed=0, decimals=9):
@@ -31,82 +34,130 @@ def confused_system(clips, classes, seed=0, decimals=9):
     return scores.with_values(mixed), reference
 
 
-def plain_exact_psds(scores, reference, rule):
-    tables = {
-        clip: pd.DataFrame(np.c_[times[:-1], times[1:], values], columns=["onset", "offset", *scores.classes])
-        for clip, (times, values) in scores.clips.items()
-    }
-    truth = {clip: [] for clip in tables}
-    for row in reference.events.sort_values("onset").itertuples():
-        truth[row.clip].append((row.onset, row.offset, row.event_label))
-    crossing = {"cttc_threshold": rule.cttc, "alpha_ct": rule.alpha_ct} if rule.alpha_ct else {}
-    return intersection_based.psds(
-        tables, truth, reference.durations, dtc_threshold=rule.dtc, gtc_threshold=rule.gtc, alpha_st=1, **crossing
-    )[:2]
+def flat(metrics):
+    rows = {None: metrics} | metrics["per_class"]
+    return {(label, name): row[name] for label, row in rows.items() for name in METRIC_TITLES if name in row}
 
 
-@either_form
-def test_psds_at_given_thresholds(form):
-    scores, reference = form(*confused_system(30, 5))
-    points = decode(scores, [*psds_thresholds(10), 1, 1])
-    metadata = pd.DataFrame(reference.durations.items(), columns=["filename", "duration"])
-    for name, found in scorers.psds(points, reference, SCENARIOS).items():
-        rule = SCENARIOS[name]
-        plain = PSDSEval(
-            *rule[:3], ground_truth=reference.events.rename(columns={"clip": "filename"}), metadata=metadata
-        )
-        for point in points:
-            plain.add_operating_point(point.rename(columns={"clip": "filename"}))
-        assert found.overall == pytest.approx(plain.psds(rule.alpha_ct, 1, 100).value, abs=1e-12)
-    assert found.overall < plain.psds(0, 1, 100).value - 1e-4
+def agreed(found, reference, rule="keep"):
+    ours = measure(found, reference, rule)
+    assert flat(ours) == pytest.approx(flat(measure(found, reference, rule, official=True)), abs=1e-11)
+    return ours
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 99), st.sampled_from([2, 3, 6]), st.sampled_from([0, 1, 9]))
-def test_exact_psds_also_where_scores_tie(seed, classes, decimals):
+@pytest.mark.parametrize("form", [lambda *clips: clips, as_one_recording], ids=["clips", "recording"])
+def test_every_metric_and_every_class(form):
+    scores, reference = form(*confused_system(30, 5, decimals=2))
+    found = Outputs.from_scores(scores, 10)
+    found = replace(
+        found, operating_points=found.operating_points | {1: events()}, tuned_decisions=found.operating_points[0.75]
+    )
+    metrics = agreed(found, reference)
+    assert all(metrics[name] > 0 for name in METRIC_TITLES)
+
+
+def test_the_confused_system_has_cross_triggers_that_cost():
+    scores, reference = confused_system(30, 5, decimals=2)
+    found = Outputs.from_scores(scores, 10)
+    metrics = measure(found, reference)
+    with patch.dict(SCENARIOS, psds2=SCENARIOS["psds2"]._replace(alpha_ct=0)):
+        free = measure(found, reference)
+    assert all(metrics[name] < free[name] - 1e-4 for name in ("psds2", "psds2_exact"))
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 99), st.sampled_from([2, 3, 6]), st.sampled_from([0, 1, 9]), st.sampled_from(["keep", "drop"]))
+def test_exact_psds_also_where_scores_tie(seed, classes, decimals, rule):
     scores, reference = confused_system(30, classes, seed, decimals)
-    for name, found in scorers.exact_psds(scores, reference, SCENARIOS).items():
-        overall, per_class = plain_exact_psds(scores, reference, SCENARIOS[name])
-        assert found.overall == pytest.approx(overall, abs=1e-9)
-        assert found.per_class == pytest.approx(per_class, abs=1e-9)
+    agreed(Outputs(scores=scores), reference, rule)
 
 
-@settings(max_examples=8)
-@given(st.integers(0, 99), st.sampled_from([1, 2, 3]), st.sampled_from([0, 1, 2]))
-def test_exact_psds_of_a_recording(seed, classes, decimals):
-    scores, reference = as_one_recording(*confused_system(30, classes, seed, decimals))
-    rules = SCENARIOS if classes > 1 else {"psds1": SCENARIOS["psds1"]}
-    for name, found in scorers.exact_psds(scores, reference, rules).items():
-        assert found.per_class == pytest.approx(plain_exact_psds(scores, reference, rules[name])[1], abs=1e-9)
+@given(st.integers(0, 10**6))
+def test_exact_psds_of_rough_scores_with_many_ties(seed):
+    rng = np.random.default_rng(seed)
+    scores = Scores(["A", "B"], {clip: on_frame_grid(rng.integers(5, size=(24, 2)) / 4, 0.5, 12) for clip in "ab"})
+    spans = (np.sort(rng.choice(27, 6, replace=False)).reshape(3, 2) / 2 for _ in range(4))
+    true = events(*((clip, *span, label) for clip in "ab" for label in "AB" for span in next(spans)))
+    agreed(Outputs(scores=scores), Reference(true, {"a": 300, "b": 300}))
 
 
 def test_exact_psds_where_one_true_event_fills_the_recording():
     scores, reference = as_one_recording(*made_up_system(6, 2))
-    endless = Reference(events(("long", 0, 70, "class_000"), ("long", 3, 40, "class_001")), reference.durations)
-    for name, found in scorers.exact_psds(scores, endless, SCENARIOS).items():
-        assert found.per_class == pytest.approx(plain_exact_psds(scores, endless, SCENARIOS[name])[1], abs=1e-9)
+    endless = events(("long", 0, 70, "class_000"), ("long", 3, 40, "class_001"))
+    agreed(Outputs(scores=scores), Reference(endless, reference.durations))
 
 
-def test_the_confused_system_has_cross_triggers_that_cost_exact_psds():
-    scores, reference = confused_system(30, 3)
-    figures = scorers.exact_psds(
-        scores, reference, {alpha: SCENARIOS["psds2"]._replace(alpha_ct=alpha) for alpha in (0, 0.5)}
-    )
-    assert 0 < figures[0.5].overall < figures[0].overall - 1e-4
+tenths = st.lists(
+    st.tuples(st.sampled_from("ab"), st.integers(0, 32), st.integers(1, 12), st.sampled_from(["None", "onset"])),
+    max_size=8,
+).map(lambda rows: merge_overlaps(events(*((c, on / 10, (on + length) / 10, label) for c, on, length, label in rows))))
 
 
-@either_form
-def test_event_and_segment_f1(form):
-    scores, reference = form(*confused_system(20, 8))
-    (found,) = decode(scores, [0.5])
-    for ours, plain in (
-        (scorers.event_f1, EventBasedMetrics(reference.classes, t_collar=0.2, percentage_of_length=0.2)),
-        (scorers.segment_f1, SegmentBasedMetrics(reference.classes, 1.0)),
-    ):
-        for clip in reference.durations:
-            plain.evaluate(*(side[side["clip"] == clip].to_dict("records") for side in (reference.events, found)))
-        expected = plain.results_class_wise_average_metrics()["f_measure"]["f_measure"]
-        assert 0.1 < ours(found, reference).overall == pytest.approx(expected, abs=1e-12)
+@settings(max_examples=20)
+@given(tenths.filter(len), tenths)
+def test_the_f1_scores_where_events_fall_on_every_limit(true, found):
+    agreed(Outputs(decisions=found), Reference(true, {"a": 3.0, "b": 3.0}))
+
+
+def test_a_single_class_scores_as_each_of_two_twins():
+    scores, reference = made_up_system(12, 1)
+    twins = Scores(["class_000", "twin"], scores.with_values(v.repeat(2, 1) for _, v in scores.clips.values()).clips)
+    true = pd.concat([reference.events, reference.events.assign(event_label="twin")])
+    with patch.dict(SCENARIOS, psds2=SCENARIOS["psds2"]._replace(alpha_ct=0)):
+        expected = agreed(Outputs.from_scores(twins, 3), replace(reference, events=true))["per_class"]["twin"]
+    assert measure(Outputs.from_scores(scores, 3), reference)["per_class"]["class_000"] == pytest.approx(expected)
+    with pytest.raises(UserError, match="single class"):
+        measure(Outputs.from_scores(scores, 3), reference, official=True)
+
+
+def test_one_endless_event_costs_memory_in_proportion_to_its_length():
+    def peak_bytes(clips):
+        scores, reference = as_one_recording(*made_up_system(clips, 1))
+        endless = Reference(events(("long", 0, reference.durations["long"], "class_000")), reference.durations)
+        tracemalloc.start()
+        assert scorers.exact_psds(scores, endless)["psds1"].overall == 1
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    scorers.load("sed_scores_eval")
+    assert peak_bytes(240) < min(5 * peak_bytes(60), 30e6)
+
+
+@pytest.mark.parametrize("kind", ["scores", "detections", "model"])
+def test_official_uses_none_of_our_counting(kind, demo_data, capsys, monkeypatch):
+    table = PROJECT / "tests/inputs/long-events.tsv"
+    given_as = {
+        "scores": ["--scores", STORED / "run/scores/student/raw", "--reference", STORED / "run/reference.tsv"],
+        "detections": ["--detections", table, "--reference", table],
+        "model": [DEMO_CHECKPOINT, "--data", demo_data],
+    }
+    command = ["evaluate", *given_as[kind], "--json", "--set", "training.n_test_thresholds=2"]
+    ours = json.loads(cli(capsys, *command).out)
+    monkeypatch.delattr(outputs, "Counter")
+    monkeypatch.delattr(scorers, "count_changes")
+    assert flat(json.loads(cli(capsys, *command, "--official").out)) == pytest.approx(flat(ours), abs=1e-11)
+
+
+@pytest.mark.skipif(pd.__version__ >= "3" or np.lib.NumpyVersion(np.__version__) >= "2.4.0", reason="needs the old")
+@given(st.lists(st.tuples(st.integers(0, 6), st.floats(0, 1)), min_size=1), st.sampled_from([2, 3.5, 9]))
+def test_the_bridges_equal_the_methods_that_they_replace(points, limit):
+    original, bridged = scorers.load("psds_eval").PSDSEval, scorers.psds_evaluator()
+    axis, (rates, ratios) = np.arange(8.0), np.array(points, float).T
+    curve = original.step_curve(axis, rates, ratios)
+    assert bridged.step_curve(axis, rates, ratios).tolist() == curve.tolist()
+    assert bridged._auc(axis, curve, limit) == pytest.approx(original._auc(axis, curve, limit), abs=1e-12)
+
+
+def test_the_scorers_load_without_pkg_resources_and_leave_no_stand_in():
+    script = """
+import sys
+sys.modules["pkg_resources"] = None
+from dcase_lgc.evaluation import scorers
+scorers.load("sed_scores_eval")
+assert sys.modules.get("pkg_resources") is None
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 intervals = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 6), st.integers(1, 4)), max_size=8)
@@ -124,27 +175,3 @@ def test_overlapping_pairs_are_those_of_a_plain_loop(first, second):
         if a[0] == b[0] and max(a[1], b[1]) < min(a[2], b[2])
     ]
     assert list(zip(*overlapping_pairs(*(Intervals(*side.T) for side in sides)), strict=True)) == expected
-
-
-def test_one_endless_event_costs_memory_in_proportion_to_its_length():
-    def peak_bytes(clips):
-        scores, reference = as_one_recording(*made_up_system(clips, 1))
-        endless = Reference(events(("long", 0, reference.durations["long"], "class_000")), reference.durations)
-        tracemalloc.start()
-        assert scorers.exact_psds(scores, endless, SCENARIOS)["psds1"].overall == 1
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-
-    assert peak_bytes(240) < min(5 * peak_bytes(60), 30e6)
-
-
-@given(st.integers(0, 10**6))
-def test_exact_psds_of_rough_scores_with_many_ties(seed):
-    rng = np.random.default_rng(seed)
-    scores = Scores(["A", "B"], {clip: on_frame_grid(rng.integers(5, size=(24, 2)) / 4, 0.5, 12) for clip in "ab"})
-    spans = (np.sort(rng.choice(27, 6, replace=False)).reshape(3, 2) / 2 for _ in range(4))
-    true = events(*((clip, *span, label) for clip in "ab" for label in "AB" for span in next(spans)))
-    reference = Reference(true, {"a": 300, "b": 300})
-    for name, found in scorers.exact_psds(scores, reference, SCENARIOS).items():
-        assert found.per_class == pytest.approx(plain_exact_psds(scores, reference, SCENARIOS[name])[1], abs=1e-9)

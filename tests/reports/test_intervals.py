@@ -13,7 +13,7 @@ class MeanOfClips:
     """A metric that is a plain mean, so that its truth is known."""
 
     def __init__(self, by_clip):
-        self.by_clip, self.counter = by_clip, SimpleNamespace(clips=by_clip)
+        self.by_clip = by_clip
 
     def value(self, weights):
         return weights @ self.by_clip / len(weights)

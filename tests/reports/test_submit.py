@@ -11,7 +11,7 @@ import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.evaluation.results import Result
-from dcase_lgc.evaluation.scorers.by_psds_eval import PSDSEval
+from dcase_lgc.evaluation.scorers import psds_evaluator
 
 META = """
 submission:
@@ -59,7 +59,7 @@ def test_plain_psds_eval_gives_the_package_our_figures(scored, given, demo_data)
     durations = pd.DataFrame({"filename": truth["filename"].unique(), "duration": 5.0})
     for name, rule in SCENARIOS.items():
         with warnings.catch_warnings(action="ignore"):
-            plain = PSDSEval(*rule[:3], ground_truth=truth, metadata=durations)
+            plain = psds_evaluator(*rule[:3], ground_truth=truth, metadata=durations)
             for path in (top / LABEL / f"{LABEL}.output_PSDS").iterdir():
                 plain.add_operating_point(pd.read_csv(path, sep="\t"))
             assert plain.psds(rule.alpha_ct, rule.alpha_st, 100).value == pytest.approx(metrics[name], abs=1e-9)

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from harness import made_up_system
 from hypothesis import given
 from hypothesis import strategies as st
 from support import DEMO_CHECKPOINT, STORED, audio_of, cli, events, table_of, train_tiny, without_cost
@@ -17,10 +16,8 @@ from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.config.schema import Boxes, Rule
 from dcase_lgc.data.demo import synthesise
-from dcase_lgc.evaluation import scorers
 from dcase_lgc.evaluation.counts import Counter
-from dcase_lgc.evaluation.criteria import SCENARIOS
-from dcase_lgc.evaluation.decoding import decide, decode, psds_thresholds
+from dcase_lgc.evaluation.decoding import decide
 from dcase_lgc.evaluation.fitting import fit_rules
 from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.evaluation.reference import Reference
@@ -90,14 +87,6 @@ def test_boxes_equal_a_plain_loop_and_no_clip_affects_another(seed, lengths, rea
 def test_each_class_decides_at_its_own_threshold():
     found = decide(scores_of([[0.3, 0.3], [0.8, 0.8]], classes="AB"), {"A": 0.2, "B": 0.7})
     assert found.equals(events(("c0", 0, 0.2, "A"), ("c0", 0.1, 0.2, "B")))
-
-
-def test_the_merit_of_each_class_is_the_official_scorers():
-    scores, reference = made_up_system(30, 3)
-    points = decode(scores, psds_thresholds(5))
-    for name, official in scorers.psds(points, reference, SCENARIOS).items():
-        found = Counter(reference).psds(points)[name].by_class()
-        assert found == pytest.approx(list(official.per_class.values()))
 
 
 def test_fitting_finds_what_each_class_needs():
