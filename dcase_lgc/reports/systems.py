@@ -55,12 +55,18 @@ class ScoredSystem:
         return self.repeats[0].metrics
 
     @property
-    def trainings(self) -> object:
-        """Equal for two systems only if they score the same trained models, which their exact training times show."""
-        return tuple(filter(None, self.values("train_seconds"))) or self.name
+    def trainings(self) -> list[set[str]]:
+        """For each repeat, the ids of the trained models that it scores: none for another system's outputs."""
+        return [set(_trainings(repeat.metrics)) for repeat in self.repeats]
 
     def values(self, metric: str) -> list[float]:
         return [repeat.metrics[metric] for repeat in self.repeats if metric in repeat.metrics]
+
+
+def _trainings(metrics: Metrics) -> list[str]:
+    # Format 1 stored no ids, so there a run goes by its exact training time.
+    seconds = metrics.get("train_seconds")
+    return metrics.get("trainings", [repr(seconds)] if seconds else [])
 
 
 def load_systems(paths: Sequence[Path], reference: Path | None, durations: Path | None) -> list[ScoredSystem]:

@@ -71,11 +71,16 @@ def test_seeds_are_repeats_and_widen_the_interval(result, tmp_path):
     ]
 
 
-def test_two_scorings_of_the_same_runs_share_their_draws_of_seeds(result, tmp_path):
-    for name, seconds in {"first": 10, "again": 10, "retrained": 20}.items():
+def test_two_scorings_of_the_same_runs_share_their_luck_in_training(result, tmp_path):
+    identities = {
+        "first": lambda seed: {"train_seconds": 10.5 + seed},
+        "again": lambda seed: {"trainings": [repr(10.5 + seed)]},
+        "retrained": lambda seed: {"train_seconds": 10.5 + seed, "trainings": [f"other {seed}"]},
+    }
+    for name, identity in identities.items():
         for seed, quality in enumerate((0.2, 1)):
             metrics = result(f"{name}/seed-{seed}", seed, quality=quality) / "metrics.json"
-            metrics.write_text(json.dumps(json.loads(metrics.read_text()) | {"train_seconds": seconds + seed}))
+            metrics.write_text(json.dumps(json.loads(metrics.read_text()) | identity(seed)))
     same, other = (psds1_difference(tmp_path / "first", tmp_path / name) for name in ("again", "retrained"))
     assert same.low == same.high == 0
     assert other.low < -0.1 and other.high > 0.1
