@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dcase_lgc.evaluation.criteria import MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS
 from dcase_lgc.evaluation.intervals import Floats, Indices, expand_ranges
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
 
+Flags = NDArray[np.bool_]
 Changes = tuple[Floats, dict[str, Floats]]
 """Thresholds, and what `tps` and `fps` gain on coming down to each."""
 
@@ -29,14 +31,14 @@ class _Truth(NamedTuple):
         rows, events = expand_ranges(np.searchsorted(self.offset, onset, "right"), np.searchsorted(self.onset, offset))
         return rows, events, np.minimum(offset[rows], self.offset[events]) - np.maximum(onset[rows], self.onset[events])
 
-    def covers(self, onset: Floats, offset: Floats, share: float) -> Floats:
+    def covers(self, onset: Floats, offset: Floats, share: float) -> Flags:
         """Whether they cover that share of each stretch."""
         edges = np.column_stack(self).ravel()
         so_far = np.r_[0, np.cumsum(self.offset - self.onset)].repeat(2)[1:-1]
         return _reaches(np.interp(offset, edges, so_far) - np.interp(onset, edges, so_far), share * (offset - onset))
 
 
-def _reaches(seconds: Floats, least: Floats) -> Floats:
+def _reaches(seconds: Floats, least: Floats) -> Flags:
     return seconds.round(6) >= least.round(6)
 
 
@@ -114,7 +116,7 @@ class _Detections(NamedTuple):
         return cls(levels[runs], parent, edges[left + 1], edges[right], edges[runs], edges[runs + 1])
 
 
-def _hits(found: _Detections, relevant: Floats, true: _Truth, share: float) -> tuple[Floats, Floats]:
+def _hits(found: _Detections, relevant: Flags, true: _Truth, share: float) -> tuple[Floats, Floats]:
     """The levels at which a true event is gained (1) or lost (-1)."""
     # A relevant detection adds its core to what is covered. The rest changes only where a part is judged otherwise.
     turn = np.where(found.parent >= 0, relevant[found.parent].astype(int) - relevant, 0)
