@@ -6,6 +6,11 @@ from torch import Tensor, nn
 TEMPERATURE = 31
 
 
+def kernel_shares(attention: nn.Module, x: Tensor) -> Tensor:
+    """`[clips, channels, time, bands]` to each basis kernel's share, `[clips, kernels, bands]`."""
+    return (attention(x.mean(2)) / TEMPERATURE).softmax(1)
+
+
 class DynamicConv(nn.Module):
     """A weighted sum of basis kernels, with weights that depend on the clip and the frequency band."""
 
@@ -23,7 +28,7 @@ class DynamicConv(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        weights = (self.attention(x.mean(2)) / TEMPERATURE).softmax(1)[:, :, None, None]
+        weights = kernel_shares(self.attention, x)[:, :, None, None]
         responses = self.basis(x).chunk(weights.shape[1], dim=1)
         total = responses[0] * weights[:, 0]
         for kernel, response in enumerate(responses[1:], start=1):

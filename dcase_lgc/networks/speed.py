@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,10 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.errors import UserError
 from dcase_lgc.networks.cpu.dropout import BitDropout
+from dcase_lgc.networks.cpu.dynamic import MixedKernelConv
 from dcase_lgc.networks.cpu.fused import FusedBlocks
 from dcase_lgc.networks.cpu.gru import PairedGRU
+from dcase_lgc.networks.dynamic import DynamicConv
 from dcase_lgc.networks.passes import probe_output
 from dcase_lgc.networks.stack import Stack
 
@@ -30,20 +32,16 @@ def speed_up(network: nn.Module, config: Config, device: torch.device) -> None:
     """
     tuned = config.training.tuned
     is_mixed, for_cpu = config.training.precision == "bf16-mixed", tuned and device.type == "cpu"
+    if for_cpu:
+        _replace(network, lambda module: MixedKernelConv(module) if type(module) is DynamicConv else module)
     choices = {module: _builders(module, tuned, for_cpu) for module in network.modules() if tuned or is_mixed}
-    faster: dict[nn.Module, nn.Module] = {
-        module: BitDropout(module.p) for module in choices if for_cpu and type(module) is nn.Dropout
-    }
     with torch.random.fork_rng(devices=[]):
-        for module, given in _arguments_of([module for module in choices if choices[module]], network, config).items():
-            if build := next((build for build in choices[module] if _reproduces(module, build, given)), None):
-                faster[module] = build(module)
-            else:
-                say(f"No speed-up reproduces this network's {type(module).__name__}, so it runs as it is written.")
-    for name, module in list(network.named_modules(remove_duplicate=False)):
-        if name and module in faster:
-            faster[module].training = module.training
-            network.set_submodule(name, faster[module])
+        given = _arguments_of([module for module in choices if choices[module]], network, config)
+        _replace(
+            network, lambda module: _fastest(module, choices[module], given[module]) if module in given else module
+        )
+    if for_cpu:
+        _replace(network, lambda module: BitDropout(module.p) if type(module) is nn.Dropout else module)
     # Only the convolutions: in bfloat16 the head's sigmoid would saturate early.
     stacks = [module for module in network.modules() if isinstance(module, Stack)]
     for stack in stacks:
@@ -52,6 +50,13 @@ def speed_up(network: nn.Module, config: Config, device: torch.device) -> None:
         raise UserError(
             "training.precision: bf16-mixed needs a network with Conv2d layers in an nn.Sequential. Use 32."
         )
+
+
+def _replace(network: nn.Module, choose: Callable[[nn.Module], nn.Module]) -> None:
+    for name, module in list(network.named_modules(remove_duplicate=False))[1:]:
+        if (chosen := choose(module)) is not module:
+            chosen.training = module.training
+            network.set_submodule(name, chosen)
 
 
 def _builders(module: nn.Module, tuned: bool, for_cpu: bool) -> list[Builder]:
@@ -73,13 +78,17 @@ def _arguments_of(modules: list[nn.Module], network: nn.Module, config: Config) 
     return arguments
 
 
-def _reproduces(module: nn.Module, build: Builder, given: tuple) -> bool:
-    try:
-        plain, fast = copy.deepcopy(module), build(copy.deepcopy(module))
-        pairs = zip(_behaviour(plain, *given), _behaviour(fast, *given), strict=True)
-        return all(a.shape == b.shape and (a - b).norm() <= 1e-3 * a.norm() + 1e-6 for a, b in pairs)
-    except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError):  # the faster one can't even run
-        return False
+def _fastest(module: nn.Module, builders: list[Builder], given: tuple) -> nn.Module:
+    """The first replacement that reproduces `module` on the arguments `given`."""
+    expected = None
+    for build in builders:
+        with suppress(RuntimeError, TypeError, ValueError, AttributeError, AssertionError):  # it can't even run
+            expected = expected or _behaviour(copy.deepcopy(module), *given)
+            pairs = zip(expected, _behaviour(build(copy.deepcopy(module)), *given), strict=True)
+            if all(a.shape == b.shape and (a - b).norm() <= 1e-3 * a.norm() + 1e-6 for a, b in pairs):
+                return build(module)
+    say(f"No speed-up reproduces this network's {type(module).__name__}, so it runs as it is written.")
+    return module
 
 
 @torch.no_grad()

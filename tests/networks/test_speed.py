@@ -5,13 +5,16 @@ import pytest
 import torch
 from scipy import stats
 from support import TINY
+from torch import nn
 
+from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.hosts import open_host
 from dcase_lgc.networks.cpu.dropout import BitDropout, DropoutMask
+from dcase_lgc.networks.cpu.dynamic import MixedKernelConv
 from dcase_lgc.networks.cpu.fused import FusedBlocks, Tail
 from dcase_lgc.networks.cpu.gru import PairedGRU
-from dcase_lgc.networks.passes import run_network
+from dcase_lgc.networks.passes import probe_input, probe_output, run_network
 from dcase_lgc.networks.speed import speed_up
 from dcase_lgc.networks.stack import Stack
 
@@ -27,6 +30,7 @@ def test_the_tuned_network_equals_the_plain_one(baseline, confs, training):
     tuned = copy.deepcopy(plain)
     speed_up(tuned, config, CPU)
     assert {FusedBlocks, PairedGRU} <= {type(module) for module in tuned.modules()}
+    assert (MixedKernelConv in map(type, tuned.modules())) == ("fdy" in confs)
     inputs, results = torch.rand(3, config.feats.n_mels, config.mel_frames), []
     for network, dtype in [(plain.double(), torch.float64), (tuned, torch.float32)]:
         network.train(training)
@@ -77,3 +81,76 @@ def test_a_speed_up_that_would_change_the_network_is_not_used():
     speed_up(network, config, CPU)
     assert type(network.cnn.cnn) is Stack
     assert type(network.rnn.rnn) is PairedGRU
+
+
+def built(baseline, *confs, device=CPU, **settings):
+    config = load_config(*confs, TINY, settings=settings)
+    network = open_host(baseline).network(config)
+    speed_up(network, config, device)
+    return network, config
+
+
+@pytest.mark.parametrize("confs", [(), ("fdy",)])
+def test_the_weights_their_names_their_order_and_the_generator_stay(baseline, confs):
+    config = load_config(*confs, TINY)
+    network = open_host(baseline).network(config)
+    network.eval()
+    before, weights = list(network.named_parameters()), copy.deepcopy(network.state_dict())
+    generator = torch.get_rng_state()
+    speed_up(network, config, CPU)
+    assert [(name, id(p)) for name, p in network.named_parameters()] == [(name, id(p)) for name, p in before]
+    torch.testing.assert_close(network.state_dict(), weights, rtol=0, atol=0)
+    assert generator.equal(torch.get_rng_state()) and not any(module.training for module in network.modules())
+
+
+def test_a_gpu_gets_channels_last_weights_and_none_of_the_cpus_modules(baseline):
+    network, _ = built(baseline, "fdy", device=torch.device("cuda"))
+    assert not [module for module in network.modules() if ".cpu." in type(module).__module__]
+    assert network.cnn.cnn.conv1.basis.weight.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize("activation", ["cg", "relu"])
+def test_mixed_precision_is_for_the_convolutions_in_training(baseline, tuned, activation):
+    network, config = built(
+        baseline, training={"precision": "bf16-mixed", "tuned": tuned}, net={"activation": activation}
+    )
+    seen = []
+    for layer in (network.cnn.cnn.conv1, network.dense):
+        layer.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
+    for training in (True, False):
+        network.train(training)
+        run_network(network, probe_input(config))
+    assert seen == [torch.bfloat16, torch.float32, torch.float32, torch.float32]
+
+
+class Reshaping(nn.Module):
+    """Needs the usual layout from its layers, and uses one of them twice."""
+
+    def __init__(self):
+        super().__init__()
+        dropout = nn.Dropout(0.2)
+        self.layers = nn.Sequential(nn.Conv2d(1, 2, 1), dropout, nn.Conv2d(2, 8, 1), dropout, nn.MaxPool2d((2, 16)))
+
+    def forward(self, x):
+        maps = self.layers(x)
+        return maps.view(-1).view(maps.shape)
+
+
+def test_other_layers_keep_their_order_and_their_outputs_layout():
+    config = load_config(TINY)
+    network = open_host().network(config)
+    network.cnn = Reshaping()
+    expected = probe_output(network, config)
+    speed_up(network, config, CPU)
+    assert type(network.cnn.layers) is Stack
+    assert [type(layer) for layer in network.cnn.layers] == [nn.Conv2d, BitDropout, nn.Conv2d, BitDropout, nn.MaxPool2d]
+    torch.testing.assert_close(probe_output(network, config), expected)
+
+
+def test_mixed_precision_is_refused_where_it_would_do_nothing():
+    config = load_config(TINY, settings={"training.precision": "bf16-mixed"})
+    network = open_host().network(config)
+    network.cnn = nn.Conv2d(1, 8, (2, 16), 2)
+    with pytest.raises(UserError, match=r"training\.precision"):
+        speed_up(network, config, CPU)
