@@ -10,7 +10,7 @@ import torch
 from harness import parser_for, python, report, scratch, seconds_of
 from stepping import Stopwatch, make_data, plan_for, time_ours
 
-from dcase_lgc.networks.cpu.dropout import linear
+from dcase_lgc.features.linear import linear
 
 STEP_GFLOP = 351
 STEPS_OF_A_DESED_RUN = 200 * 118

@@ -1,5 +1,7 @@
 """A sequence of convolutions, in the layout and the precision that suit them."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,7 @@ class Stack(nn.Sequential):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, torch.bfloat16, enabled=self.in_bfloat16 and self.training):
+        with torch.autocast(input.device.type, torch.bfloat16) if self.in_bfloat16 and self.training else nullcontext():
             return self.run_layers(input).float().contiguous()
 
     def run_layers(self, x: Tensor) -> Tensor:

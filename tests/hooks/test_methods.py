@@ -72,8 +72,9 @@ def test_fixmatch_labels_without_gradient_when_it_needs_a_pass_of_its_own(data):
 
 
 @pytest.mark.parametrize("confs", [name for name in shipped_confs() if name != "small"])
-def test_no_step_makes_the_host_wait_for_the_device(confs, data):
+def test_no_step_makes_the_host_wait_for_the_device(confs, data, monkeypatch):
     """A meta tensor has a shape but no values, so reading one, or a shape that depends on one, raises."""
+    monkeypatch.setattr("dcase_lgc.training.plan.best_device", lambda: torch.device("meta"))
     task = ready_task(confs, data).to("meta")
     loss = task.training_step(task.loader[0].to("meta"), 0)
     loss.backward()
