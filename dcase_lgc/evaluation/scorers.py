@@ -1,4 +1,4 @@
-"""All that touches psds_eval, sed_eval and sed_scores_eval: one override, three bridges, and plain calls of each.
+"""All that touches psds_eval, sed_eval and sed_scores_eval: one override, four bridges, and plain calls of each.
 
 They are imported on first use: that is slow, and training steps and `predict` need none of them.
 """
@@ -116,8 +116,10 @@ class Official:
     def exact_psds(self, scores: Scores, rule: Scenario) -> Figure:
         """From sed_scores_eval."""
         self._require_two_classes()
+        # A bridge: from a table that is one block, pandas 3 would give it read-only scores, which it refuses.
+        columns = ["onset", "offset", *self.names.values()]
         tables = {
-            clip: pd.DataFrame(np.c_[times[:-1], times[1:], values], columns=["onset", "offset", *self.names.values()])
+            clip: pd.DataFrame(dict(zip(columns, np.c_[times[:-1], times[1:], values].T, strict=True)), copy=False)
             for clip, (times, values) in scores.with_classes(list(self.names)).clips.items()
         }
         return _exact(tables, self.true, self.reference.durations, rule)
