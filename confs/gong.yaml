@@ -13,8 +13,8 @@ training:
 opt:
   name: adamw
   weight_decay: 0.01
-  schedule: cosine
 scaler:
+  minmax_first: true
   statistic: dataset
   normtype: standard
   dims: [2]

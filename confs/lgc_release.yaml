@@ -7,4 +7,5 @@ hooks:
     momentum: 0.996
 training:
   select_by: teacher
+  obj_metric_weak: false
   median_window: [3, 28, 7, 4, 7, 22, 48, 19, 10, 50] # DESED's classes in alphabetical order

@@ -1,6 +1,6 @@
 # A network and a schedule that fit a CPU. Name it last: `lgc.yaml small.yaml`.
 training:
-  batch_size: [6, 6, 12]
+  batch_size: 6 # [6, 6, 12], or whatever keeps the shares of the confs before it
   n_epochs: 50
   n_epochs_warmup: 12
   ema_factor: 0.99

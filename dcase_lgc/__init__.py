@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dcase_lgc.errors import RunError, UserError
     from dcase_lgc.evaluation.saved import evaluate_detections, evaluate_scores
     from dcase_lgc.inference.predict import Predictor
+    from dcase_lgc.plugins import load_plugin
     from dcase_lgc.reports.compare import compare
     from dcase_lgc.reports.inspection import inspect
     from dcase_lgc.reports.package_check import check_submission
@@ -35,6 +36,7 @@ __all__ = [
     "evaluate_detections",
     "evaluate_scores",
     "inspect",
+    "load_plugin",
     "mix_data",
     "submit",
     "train",
@@ -52,6 +54,7 @@ _HOMES = {
     "evaluate_detections": "evaluation.saved",
     "evaluate_scores": "evaluation.saved",
     "inspect": "reports.inspection",
+    "load_plugin": "plugins",
     "mix_data": "data.bank",
     "submit": "reports.submission",
     "train": "training.command",

@@ -21,8 +21,8 @@ FAULTS = {
         ("cut(step.main.teacher.frames)", "cut(step.main.student.frames)", "lgc"),
         ("cut(step.main.teacher.frames)", "step.main.teacher.frames", "lgc"),
         ("self._rows(view.student.frames)", "self._rows(step.main.student.frames)", "lgc"),
-        ("cut(is_strong).flatten()", "is_strong.flatten()", "lgc"),
-        ("is_strong[step.batch.strong]", "is_strong[step.batch.weak]", "lgc"),
+        ("view.batch.known_frames", "step.batch.known_frames", "lgc"),
+        ("torch.where(batch.known_frames,", "torch.where(batch.known_clips[..., None],", "lgc_release"),
         ("view.student.features, teacher=False", "step.main.student.features, teacher=False", "no_sas"),
         ("view.student.features, teacher=False", "view.student.states, teacher=False", "lgc"),
         ("view.student.features, teacher=False", "view.student.features.detach(), teacher=False", "no_lc"),
@@ -42,13 +42,13 @@ FAULTS = {
     ],
     "hooks/methods/fixmatch.py": [
         ("step.main.student.part(step.batch.unlabelled)", "step.main.student.part(slice(len(clips)))", "fixmatch"),
-        ('if step.main.is_changed("student"):', "if False:", "fixmatch+specaug"),
-        ('if step.main.is_changed("student"):', "if True:", "fixmatch"),
-        ("step.frontend(clips.mel))", "step.frontend(clips.mel), update_statistics=True)", "fixmatch+filteraug"),
-        ('step.run("student", step.frontend(mel))', "step.view(clips.with_mel(mel)).student", "fixmatch+specaug"),
-        ("step.frontend(mel))", "step.frontend(clips.mel))", "fixmatch"),
+        ('if step.main.inputs("student") is not step.main.unchanged:', "if False:", "fixmatch+specaug"),
+        ('if step.main.inputs("student") is not step.main.unchanged:', "if True:", "fixmatch"),
+        ("clips.scaled())", "clips.scaled(), update_statistics=True)", "fixmatch+filteraug"),
+        ('step.run("student", augmented.scaled())', "step.view(augmented).student", "fixmatch+specaug"),
+        ("augmented.scaled()", "clips.scaled()", "fixmatch"),
         ("weak_view.clips.detach()", "strong_view.clips.detach()", "fixmatch"),
-        ("roll_clips(weak_view.frames.detach(), shifts)", "weak_view.frames.detach()", "fixmatch on frames"),
+        ("roll(weak_view.frames.detach(), shifts)", "weak_view.frames.detach()", "fixmatch on frames"),
         ("options.masks, self.rng", "Masks(), self.rng", "fixmatch on frames"),
         ("options.weight * step.ramp", "options.weight * step.consistency_weight", "fixmatch"),
         ("(positives + negatives)).mean()", "positives).mean()", "fixmatch"),
@@ -68,7 +68,7 @@ FAULTS = {
         ("present[..., None] & (frames > 0.5)", "frames > 0.5", "one-sided cmt"),
     ],
     "hooks/methods/filteraug.py": [
-        ("self.options.kind, self.rng)", 'self.options.kind, self.rng) if role == "student" else mel', "filteraug"),
+        ("self.options.kind, self.rng)", 'self.options.kind, self.rng) if role == "student" else batch', "filteraug"),
         ("/ 20))", "/ 10))", "step filteraug"),
     ],
     "hooks/methods/ict.py": [
@@ -80,20 +80,31 @@ FAULTS = {
         ("step.mean_over_views(self._distances)", "self._distances(step.main)", "rct"),
     ],
     "hooks/methods/mixup.py": [
-        ("mix_labels(batch.clip_labels[part], partners, own_share, rule)", "batch.clip_labels[part]", "baseline"),
         ("(batch.strong, batch.weak)", "(batch.strong, batch.weak, batch.unlabelled)", "baseline"),
-        ("torch.maximum(labels, labels[partners])", "labels", "hard mixup"),
+        ('rule == "hard"', "False", "hard mixup"),
+    ],
+    "hooks/batch.py": [
+        ("else mix(labels, partners, own_shares)", "else labels", "baseline"),
+        ("labels.maximum(labels[partners])", "labels", "hard mixup"),
+        ("labels[sources].amax(0)", "labels", "rct"),
+        ("roll(x, shifts) if x.ndim == 3 else x", "x", "time_shift"),
+        ("cut(x) if x.ndim == 3", "x if x.ndim == 3", "lgc"),
+        ("clips < self.weak.stop", "clips < self.strong.stop", "supervised"),
+    ],
+    "features/mel.py": [
+        ("centres / 2 **", "centres * 2 **", "rct"),
+        ("times[:, :, None] | bands", "times[:, :, None] & bands", "time masks"),
+        ("sources.square().sum(0).sqrt()", "sources.sum(0)", "rct"),
+        (" - shifts[:, None]", " + shifts[:, None]", "sct"),
     ],
     "hooks/methods/mpr.py": [
         ("student.states", "student.features", "mpr"),
         ("relative[:, 1:]", "relative[:, :-1]", "mpr"),
     ],
     "hooks/methods/rct.py": [
-        ("roll_clips(original.frames, views.delays)", "original.frames", "rct"),
-        ("roll_clips(original.frames, views.delays)", "roll_clips(original.frames.detach(), views.delays)", "rct"),
-        ("batch.frame_labels[sources].amax(0)", "batch.frame_labels", "rct"),
+        ("roll(original.frames, views.delays)", "original.frames", "rct"),
+        ("roll(original.frames, views.delays)", "roll(original.frames.detach(), views.delays)", "rct"),
         ("(0.25, 0.25, 0.5)", "(0.25, 0.5, 0.25)", "rct"),
-        ("centres / 2 **", "centres * 2 **", "rct"),
         ("5 * strength", "strength", "rct"),
     ],
     "hooks/methods/sct.py": [
@@ -102,22 +113,21 @@ FAULTS = {
         ("step.consistency_weight / 2", "step.consistency_weight", "sct"),
     ],
     "hooks/methods/specaug.py": [
-        ("self.options, self.rng)", 'self.options, self.rng) if role == "student" else mel', "specaug"),
-        ("frames[:, :, None] | bands", "frames[:, :, None] & bands", "time masks"),
+        ("self.options, self.rng)", 'self.options, self.rng) if role == "student" else batch', "specaug"),
     ],
     "hooks/methods/tcl.py": [
         ("student.states", "student.features", "tcl"),
         ("[step.batch.strong]", "[step.batch.weak][: step.batch.sizes[0]]", "tcl"),
     ],
     "hooks/methods/time_shift.py": [
-        ("return roll_time(batch, shifts, config.data.net_subsample)", "return batch.with_mel(roll_time(batch, shifts, 2).mel)", "time_shift"),  # noqa: E501
+        ("self.rng))\n", "self.rng)).with_mel(batch.mel)\n", "time_shift"),
         ("order = 10", "order = 25", "time_shift"),
     ],
     "hooks/step.py": [
         ("update_statistics=self.is_main", "update_statistics=True", "no_gc"),
         ("update_statistics=self.is_main", 'update_statistics=self.is_main and role == "student"', "baseline"),
         ("for terms in each]).mean()", "for terms in each]).sum()", "rct"),
-        ("(weights[:, None] * errors).mean()", "errors.mean()", "class_weights"),
+        ("weights[:, None] * errors", "errors", "class_weights"),
         ("batch.clip_labels[batch.weak]", "batch.clip_labels[: batch.sizes[1]]", "supervised"),
     ],
     "training/task.py": [

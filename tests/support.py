@@ -73,7 +73,7 @@ def assert_same_weights(first, second, name="last.ckpt"):
 
 
 def without_cost(metrics):
-    return {key: value for key, value in metrics.items() if key not in ("train_seconds", "energy")}
+    return {key: value for key, value in metrics.items() if key not in ("train_seconds", "energy", "trainings")}
 
 
 def audio_of(root, split):

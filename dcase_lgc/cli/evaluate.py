@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Overwrite, Reference, Settings
+from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Overwrite, Plugins, Reference, Settings
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError
 
@@ -26,6 +26,7 @@ def evaluate(
     confs: Confs = None,
     settings: Settings = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a result folder for compare and submit.")
     ] = None,

@@ -32,6 +32,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--fast_dev_run", action="store_true", help="train for six steps")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set one conf key")
     parser.add_argument("--overwrite", action="store_true", help="let a test or an evaluation replace existing files")
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help="your own hooks or networks")
     return parser.parse_args()
 
 
@@ -87,6 +88,8 @@ def main(script: str) -> None:
     flags = {"data.strong_real=true": arguments.strong_real, "training.n_steps=6": arguments.fast_dev_run}
     settings = [setting for setting, is_given in flags.items() if is_given] + arguments.set
     with reporting_failures():
+        for file in arguments.plugin:
+            dcase_lgc.load_plugin(file)
         devices, folder = _choose_gpus(arguments.gpus), _run_folder(arguments)
         if model := arguments.eval_from_checkpoint:
             _detect_evaluation_set(

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+import dcase_lgc
+
 Baseline = Annotated[
     Path | None,
     typer.Option(
@@ -23,3 +25,16 @@ Reference = Annotated[
     Path | None, typer.Option(metavar="TSV", help="The true events: filename, onset, offset, event_label.")
 ]
 Durations = Annotated[Path | None, typer.Option(metavar="TSV", help="The clips' lengths: filename, duration.")]
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    for file in files or ():
+        dcase_lgc.load_plugin(file)
+
+
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", callback=_load_plugins, help="Your own hooks, networks or inputs. Repeatable."
+    ),
+]

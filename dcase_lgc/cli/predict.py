@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Overwrite, Settings
+from dcase_lgc.cli.options import Baseline, Confs, Overwrite, Plugins, Settings
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.destinations import OutputFile, OutputFolder, require_distinct
 from dcase_lgc.errors import UserError
@@ -52,6 +52,7 @@ def predict(
     confs: Confs = None,
     settings: Settings = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
 ) -> None:
     """Detect events in recordings."""
     from dcase_lgc.config.loading import find_conf

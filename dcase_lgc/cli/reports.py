@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Reference
+from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Plugins, Reference
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError
 
@@ -41,6 +41,7 @@ def inspect(
         typer.Option(metavar="NAME", help="A test clip to draw. Repeatable. Default: the three busiest."),
     ] = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw runs' frame features by class, and their scores on test clips."""
@@ -70,6 +71,7 @@ def submit(
         Path | None, typer.Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
     ] = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Build a challenge package, or check one."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Data, Settings
+from dcase_lgc.cli.options import Baseline, Data, Plugins, Settings
 from dcase_lgc.console import say, stopping_cleanly
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def train(
     ],
     data: Data = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<confs>.")] = None,
     seed: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Repeat it to train several seeds side by side.")
@@ -50,6 +51,7 @@ def tune(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run, or a result folder of evaluate.")],
     data: Data = None,
     baseline: Baseline = None,
+    plugins: Plugins = None,
 ) -> None:
     """Fit post-processing and thresholds on the validation split.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dcase_lgc.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 def require_known_format(found: object, path: Path) -> None:

@@ -1,7 +1,10 @@
 """Finding confs, and merging them from left to right."""
 
+import math
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,10 +125,19 @@ def merge(layers: Sequence[Layer]) -> Config:
             if isinstance(sections.get(name), dict) and isinstance(merged.get(name), dict):
                 withdrawn = {_WITHDRAWS.get(key) for key in sections[name]}
                 merged[name] = {key: value for key, value in merged[name].items() if key not in withdrawn}
-        merged = overlay(merged, sections)
+        merged = overlay(merged, _with_batch_shares(sections, merged))
     if "pretrained" in merged:
         raise UserError(f"{describe_key(layers, ['pretrained'])}: {NO_EMBEDDINGS}.")
     return validate(Config, merged, lambda path: describe_key(layers, path), _ADVICE)
+
+
+def _with_batch_shares(sections: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """A single number as `batch_size` is the larger labelled share. The shares keep their earlier proportions."""
+    with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):  # whatever else it is, the schema judges
+        size = operator.index(sections["training"]["batch_size"])
+        shares = earlier.get("training", {}).get("batch_size", Config().training.batch_size)
+        return overlay(sections, {"training": {"batch_size": [math.ceil(n * size / max(shares[:2])) for n in shares]}})
+    return sections
 
 
 def overlay(base: Any, top: Any) -> Any:

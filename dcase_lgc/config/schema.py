@@ -62,6 +62,7 @@ class Training(Section):
     precision: Literal[32, "bf16-mixed"] = 32
     mixup: Literal["soft", "hard"] | None = "soft"
     obj_metric_synth_type: Literal["intersection", "event"] | None = "intersection"
+    obj_metric_weak: bool = True
     select_by: Role = "student"
     report: Role = "student"
     refit_norms: NonNegativeInt = 0
@@ -90,6 +91,7 @@ class Scaler(Section):
     statistic: Literal["instance", "dataset"] = "instance"
     normtype: Literal["minmax", "standard", "mean"] = "minmax"
     dims: Annotated[list[Annotated[int, Field(ge=1, le=2)]], Field(min_length=1, max_length=2)] = [1, 2]
+    minmax_first: bool = False
     range: tuple[float, float] = (0, 1)
     savepath: str | None = None  # ignored: the statistics live in the checkpoint
 
@@ -163,6 +165,7 @@ class Features(Section):
 
 
 class Network(Section):
+    name: str = "crnn"
     dropout: DropRate = 0.5
     rnn_layers: Annotated[int, Field(ge=1, le=16)] = 2
     n_in_channel: Literal[1] = 1

@@ -1,1 +1,5 @@
-"""What a network reads: the front end, and the cache of its output."""
+"""What a network reads: the kinds of input, the front end that makes them, and their cache."""
+
+from dcase_lgc.features.inputs import Input
+
+__all__ = ["Input"]

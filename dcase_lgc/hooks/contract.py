@@ -3,17 +3,15 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from torch import Tensor, nn
 
 from dcase_lgc.config.schema import Config, Part, Role, Section
 from dcase_lgc.hooks.batch import Batch
-from dcase_lgc.networks.passes import Output
-
-if TYPE_CHECKING:
-    from dcase_lgc.hooks.step import Step, View
+from dcase_lgc.hooks.step import Step, View
+from dcase_lgc.networks import Output
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -36,11 +34,17 @@ class Epoch:
 
 
 class Hook(nn.Module):
-    """A method. Its parameters are trained; they and its buffers are saved, resumed and kept equal on all ranks."""
+    """A method. Its parameters are trained; they and its buffers are saved, resumed and kept equal on all ranks.
+
+    >>> class Quieter(Hook):
+    ...     def losses(self, step):
+    ...         return {"mean": 0.01 * step.ramp * step.main.student.frames.mean()}
+    """
 
     class Options(Section):
         pass
 
+    plugin_group: ClassVar[str] = "hooks"
     order: ClassVar[int] = 50
     """Lower runs first. Equal orders run by name."""
     augments: ClassVar[bool] = False
@@ -75,10 +79,15 @@ class Hook(nn.Module):
         return batch
 
     def change_view(self, mel: Tensor, role: Role) -> Tensor:
-        """Change what one model sees in one pass. The labels must stay true."""
+        """Change the `[clips, bands, mel frames]` mel that one model sees in one pass. The labels must stay true."""
         return mel
 
-    def add_views(self, step: "Step") -> list["View"]:
+    def change_inputs(self, batch: Batch, role: Role) -> Batch:
+        """The same for inputs of any kind. Return the very same batch to change nothing."""
+        mel = self.change_view(batch.mel, role)
+        return batch if mel is batch.mel else batch.with_mel(mel)
+
+    def add_views(self, step: Step) -> list[View]:
         """Views that stand beside the main one: losses over `step.views` are averaged across them."""
         return []
 
@@ -86,12 +95,12 @@ class Hook(nn.Module):
         """A weight for each class in the supervised loss."""
         return None
 
-    def losses(self, step: "Step") -> dict[str, Tensor]:
+    def losses(self, step: Step) -> dict[str, Tensor]:
         """Named terms, already weighted, to add to the loss."""
         return {}
 
-    def before_optimizer_step(self, step: "Step") -> None:
+    def before_optimizer_step(self, step: Step) -> None:
         pass
 
-    def after_optimizer_step(self, step: "Step") -> None:
+    def after_optimizer_step(self, step: Step) -> None:
         pass

@@ -1,9 +1,7 @@
 """From the `hooks:` section of a conf to checked, ordered hooks."""
 
-import pkgutil
 import zlib
 from collections.abc import Callable, Sequence
-from importlib.metadata import entry_points
 from typing import Any
 
 import torch
@@ -11,10 +9,10 @@ import torch
 from dcase_lgc.config.documents import validate
 from dcase_lgc.config.loading import Layer, describe_key
 from dcase_lgc.config.schema import PARTS, Config
-from dcase_lgc.errors import Problems, UserError, suggest_key
+from dcase_lgc.errors import Problems
 from dcase_lgc.hooks.contract import Hook, Setup
+from dcase_lgc.plugins import Registry
 
-ENTRY_POINT_GROUP = "dcase_lgc.hooks"
 BUILT_IN = {
     "class_weights": "ClassWeights",
     "cmt": "ConfidentMeanTeacher",
@@ -32,31 +30,23 @@ BUILT_IN = {
     "tcl": "TemporalContrast",
     "time_shift": "TimeShift",
 }
+HOOKS = Registry("hooks", {name: f"dcase_lgc.hooks.methods.{name}:{kind}" for name, kind in BUILT_IN.items()})
 
 
-def _available() -> dict[str, str]:
-    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-    return installed | {name: f"dcase_lgc.hooks.methods.{name}:{kind}" for name, kind in BUILT_IN.items()}
-
-
-def hook_types(config: Config) -> dict[str, type[Hook]]:
+def hook_types(config: Config, layers: Sequence[Layer] = ()) -> dict[str, type[Hook]]:
     """The hooks that a conf selects, in the order that they run."""
-    available = _available()
-    types = {name: pkgutil.resolve_name(available[name]) for name, given in config.hooks.items() if given is not None}
-    return dict(sorted(types.items(), key=lambda item: (item[1].order, item[0])))
+    types, problems = {}, Problems()
+    for name in config.hooks:
+        with problems.gather():
+            types[name] = HOOKS.find(name, describe_key(layers, ["hooks", name]))
+    problems.raise_any()
+    selected = [name for name in types if config.hooks[name] is not None]
+    return {name: types[name] for name in sorted(selected, key=lambda name: (types[name].order, name))}
 
 
 def resolve_hooks(config: Config, layers: Sequence[Layer] = ()) -> Config:
     """Check the hooks, spell out their defaults, and leave unlabelled clips out of the batch if none uses them."""
-    available = _available()
-    if unknown := [name for name in config.hooks if name not in available]:
-        raise UserError(
-            *(
-                f"{describe_key(layers, ['hooks', name])}: unknown hook. {suggest_key(name, available)}"
-                for name in unknown
-            )
-        )
-    types, problems = hook_types(config), Problems()
+    types, problems = hook_types(config, layers), Problems()
     hooks: dict[str, dict[str, Any] | None] = dict.fromkeys(Config().hooks)
     for name, kind in types.items():
         with problems.gather():
@@ -66,7 +56,7 @@ def resolve_hooks(config: Config, layers: Sequence[Layer] = ()) -> Config:
     problems.raise_any()
     strong, weak, unlabelled = config.training.batch_size
     wanted = any(kind.uses_unlabelled or "unlabelled" in kind.needs_parts for kind in types.values())
-    training = config.training.model_copy(update={"batch_size": (strong, weak, unlabelled * wanted)})
+    training = config.training.model_copy(update={"batch_size": (strong, weak, unlabelled if wanted else 0)})
     return config.model_copy(update={"hooks": dict(sorted(hooks.items())), "training": training})
 
 

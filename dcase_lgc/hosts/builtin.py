@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import Dataset, Sampler
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import pad_to, read_audio
 from dcase_lgc.data.splits import Split
-from dcase_lgc.errors import UserError
 from dcase_lgc.hosts.base import Host, Item
-from dcase_lgc.networks.crnn import CRNN
 
 
 def encode_events(events: Iterable[tuple], config: Config) -> Tensor:
@@ -52,11 +50,6 @@ class ClipSet(Dataset[Item]):
 class BuiltInHost(Host):
     name = "built-in"
     description = "built-in"
-
-    def crnn(self, config: Config) -> nn.Module:
-        if config.net.extra:
-            raise UserError("net.extra is for a checkout's edited CRNN. Name that checkout with --baseline.")
-        return CRNN(config.net)
 
     def dataset(self, split: Split, config: Config) -> Dataset[Item]:
         return ClipSet(split, config)

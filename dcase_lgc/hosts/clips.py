@@ -1,9 +1,11 @@
-"""A split as mel features and labels: from the cache where that changes nothing, else from the host's data set."""
+"""A split as inputs and labels: from the cache where that changes nothing, else from the host's data set."""
 
+import inspect
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,9 +16,10 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.splits import Split
 from dcase_lgc.features.cache import cached_records, file_stamps
-from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.features.frontend import INPUTS, FrontEnd, Windows
 from dcase_lgc.files import digest
 from dcase_lgc.hosts.base import Host, Item
+from dcase_lgc.networks import NETWORKS
 
 FEATURE_VERSION = 2
 # A clip that is too long by less than this share has little else to show, so one crop of it is cached.
@@ -40,15 +43,15 @@ def seeded(seed: Sequence[int]) -> Iterator[None]:
 class Clips:
     def __init__(self, split: Split, config: Config, host: Host) -> None:
         self.split, self.config, self.host = split, config, host
-        self.frontend = FrontEnd(config)
+        self.frontend = FrontEnd(config, NETWORKS.find(config.net.name, "net.name").reads)
         self.samples = np.array([file.samples_at(config.data.fs) for file in split.files.values()])
         is_cropped_anew = self.samples > (1 + _FIXED_CROP_SHARE) * config.clip_samples
         self.is_cached = ~is_cropped_anew & (host.items_are_fixed and config.training.tuned)
         self._rows = np.cumsum(self.is_cached) - 1
         self._record = np.dtype([
-            ("mel", "<f4", (config.mel_frames, config.feats.n_mels)),
-            ("labels", "<f4", (len(config.classes), config.clip_frames)),
-            ("audible", "?", (config.clip_frames,)),
+            *((name, "<f4", tuple(kind.shape[::-1])) for name, kind in self.frontend.kinds.items()),
+            ("_labels", "<f4", (len(config.classes), config.clip_frames)),
+            ("_audible", "?", (config.clip_frames,)),
         ], align=True)  # fmt: skip
         self._store = self._open_store() if self.is_cached.any() else np.empty(0, self._record)
         self._resident: dict[str, Tensor] = {}
@@ -71,13 +74,15 @@ class Clips:
                 resident[start : start + 256] = torch.from_numpy(stored[start : start + 256].copy())
             self._resident[key] = resident
 
-    def take(self, indices: Sequence[int], seed: Sequence[int] = ()) -> dict[str, Tensor]:
-        """`mel` as `[clips, mel frames, bands]`, `labels` and `audible`. `seed` decides what a data set draws."""
+    def take(self, indices: Sequence[int], seed: Sequence[int] = ()) -> Windows:
+        """`seed` decides crops, and whatever else a data set draws."""
         if self._resident:
             chosen = torch.tensor(indices).to(self._resident["mel"].device, non_blocking=True)
-            return {key: values[chosen] for key, values in self._resident.items()}
-        records = [self._store[self._rows[i]] if self.is_cached[i] else self._compute(i, seed) for i in indices]
-        return {key: torch.from_numpy(np.stack([one[key] for one in records])) for key in self._record.names or ()}
+            taken = {key: values[chosen] for key, values in self._resident.items()}
+        else:
+            records = [self._store[self._rows[i]] if self.is_cached[i] else self._compute(i, seed) for i in indices]
+            taken = {key: torch.from_numpy(np.stack([r[key] for r in records])) for key in self._record.names or ()}
+        return Windows({name: taken[name].mT for name in self.frontend.kinds}, taken["_labels"], taken["_audible"])
 
     @cached_property
     def _dataset(self) -> Dataset[Item]:
@@ -89,17 +94,18 @@ class Clips:
         with seeded([*seed, index]) if draws else nullcontext():
             audio, labels = dataset[index]
         length = self.samples[index] if self.host.items_are_fixed else len(np.trim_zeros(audio.numpy(), "b"))
-        mel, sources, audible = self.frontend.features(audio.numpy()[:length], padded=True)
-        if self.split.is_strong:
-            labels = labels[:, sources]  # they follow the sound that is mirrored into a silence
-        return np.array((mel.T.numpy(), labels.numpy(), audible.numpy()), self._record)
+        inputs, moved, audible = self.frontend.window(audio.numpy()[:length], labels, padded=True)
+        fields = (*(x[0].T for x in inputs.values()), moved[0] if self.split.is_strong else labels, audible[0])
+        return np.array(tuple(field.detach().numpy() for field in fields), self._record)
 
     def _open_store(self) -> np.ndarray:
         config, split = self.config, self.split
         shape = (config.feats.model_dump(), config.data.audio_max_len, config.data.net_subsample, config.classes)
         table = getattr(config.data, f"{split.name}_tsv", None)
-        slot = digest(self.host.name, split.name, split.folder, table, shape, config.data.repair)
-        version = digest(FEATURE_VERSION, file_stamps(split), split.rows_by_clip())
+        slot = digest(self.host.name, split.name, split.folder, table, shape, config.data.repair, self._record)
+        added = [kind for name, kind in self.frontend.kinds.items() if name not in INPUTS.built_in]
+        code = [Path(inspect.getfile(kind.compute)).read_bytes() for kind in added]  # its author may edit it
+        version = digest(FEATURE_VERSION, code, file_stamps(split), split.rows_by_clip())
         return np.asarray(cached_records(slot, version, self._record, int(self.is_cached.sum()), self._compute_all))
 
     def _compute_all(self) -> Iterator[np.ndarray]:

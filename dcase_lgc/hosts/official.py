@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import soundfile
 from filelock import FileLock
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import Dataset, Sampler
 
 from dcase_lgc.config.schema import Config
@@ -21,6 +21,7 @@ from dcase_lgc.errors import UserError
 from dcase_lgc.files import cache_folder, digest, replacing
 from dcase_lgc.hosts.base import Host, Item
 from dcase_lgc.hosts.checkout import find_root, import_checkout
+from dcase_lgc.networks import Network, Output
 
 _LONGEST_LABELLED_SECONDS = 10
 
@@ -34,12 +35,14 @@ class OfficialHost(Host):
         self.description = f"official ({self.checkout})"
         self.items_are_fixed = self.parts.has_known_data_code
 
-    def crnn(self, config: Config) -> nn.Module:
+    def build(self, config: Config) -> Network:
+        if config.net.name != "crnn":
+            return super().build(config)
         crnn = self.parts["CRNN"]
-        arguments = config.net.model_dump(exclude={"rnn_layers", "basis_kernels", "extra"})
+        arguments = config.net.model_dump(exclude={"name", "rnn_layers", "basis_kernels", "extra"})
         # The 2022 system masked nothing; later revisions do unless told not to.
         no_masking = {key: 0 for key in ("specaugm_t_p", "specaugm_f_p") if key in inspect.signature(crnn).parameters}
-        return crnn(**arguments | {"n_layers_RNN": config.net.rnn_layers} | no_masking | config.net.extra)
+        return _adapted(crnn)(**arguments | {"n_layers_RNN": config.net.rnn_layers} | no_masking | config.net.extra)
 
     def encoder(self, config: Config) -> Any:
         return self.parts["ManyHotEncoder"](
@@ -99,6 +102,23 @@ class OfficialHost(Host):
             def on_train_end(self) -> None: ...
 
         return OfficialTask
+
+
+def _adapted(crnn: Any) -> Any:
+    """The checkout's CRNN under our contract. It returns no features, so they are read off two of its layers."""
+
+    class Adapted(crnn):
+        reads, run = Network.reads, Network.run
+
+        def forward(self, mel: Tensor) -> Output:
+            seen: dict[str, Tensor] = {}
+            with (
+                self.rnn.register_forward_hook(lambda _, __, states: seen.update(states=states)),
+                self.dense.register_forward_pre_hook(lambda _, given: seen.update(features=given[0])),
+            ):
+                return Output(*super().forward(mel), **seen)
+
+    return Adapted
 
 
 class _Tags(str):

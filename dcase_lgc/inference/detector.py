@@ -9,16 +9,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.audio import AudioFile, stream_audio
 from dcase_lgc.evaluation.scores import ClipScores, Scores, on_frame_grid
-from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.windows import count_windows, cut_windows, join_windows
-from dcase_lgc.networks.passes import Output, evaluating, run_network
+from dcase_lgc.networks import Network, Output
+from dcase_lgc.networks.passes import evaluating
 
 Item = TypeVar("Item")
 
@@ -36,14 +37,14 @@ def best_device() -> torch.device:
 class Detector:
     config: Config
     frontend: FrontEnd
-    network: nn.Module
+    network: Network
 
-    def inputs(self, mel: Tensor) -> Tensor:
-        return self.frontend(mel.to(next(self.network.parameters()).device))
+    def scaled(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self.frontend({name: x.to(next(self.network.parameters()).device) for name, x in inputs.items()})
 
-    def run(self, mel: Tensor) -> Output:
+    def run(self, inputs: Mapping[str, Tensor]) -> Output:
         with evaluating(self.network):
-            return run_network(self.network, self.inputs(mel))
+            return self.network.run(self.scaled(inputs))
 
     def scores(self, predicted: Mapping[str, ClipOutput]) -> Scores:
         return Scores(self.config.classes, {clip: predicted[clip].frames for clip in sorted(predicted)})
@@ -55,7 +56,7 @@ class Detector:
         """
         config = self.config
         windows = (
-            (clip, first, self.frontend.features(audio, padded=padded or config.pads_short_audio))
+            (clip, first, self.frontend.window(audio, padded=padded or config.pads_short_audio))
             for clip, file in files.items()
             for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config)
         )
@@ -64,8 +65,7 @@ class Detector:
         with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
                 clips, firsts, features = zip(*batch, strict=True)
-                mel = torch.stack([window.mel.T for window in features])
-                scores = self._numpy_scores(mel, torch.stack([window.audible for window in features]))
+                scores = self._numpy_scores(Windows.join(features))
                 for clip, first, values, clip_scores in zip(clips, firsts, *scores, strict=True):
                     frames[clip].append((first, values[: config.window_samples // config.frame_samples]))
                     tags[clip].append(clip_scores)
@@ -85,15 +85,14 @@ class Detector:
         indices = range(len(clips)) if indices is None else indices
         predicted = self.predict_files(dict(files[i] for i in indices if not fits[i]), padded=padded)
         for batch in batched((i for i in indices if fits[i]), config.training.batch_size_val):
-            taken = clips.take(batch)
-            for index, values, tags in zip(batch, *self._numpy_scores(taken["mel"], taken["audible"]), strict=True):
+            for index, values, tags in zip(batch, *self._numpy_scores(clips.take(batch)), strict=True):
                 predicted[files[index][0]] = self._clip_output(values, tags, files[index][1])
         return predicted
 
-    def _numpy_scores(self, mel: Tensor, audible: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        output = self.run(mel.transpose(1, 2))
+    def _numpy_scores(self, windows: Windows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        output = self.run(windows.inputs)
         frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
-        return (frames.transpose(1, 2).cpu() * audible[..., None].cpu()).numpy(), output.clips.cpu().numpy()
+        return (frames.transpose(1, 2).cpu() * windows.audible[..., None].cpu()).numpy(), output.clips.cpu().numpy()
 
     def _clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
         return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)

@@ -22,6 +22,7 @@ from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import Detector, batched, best_device
+from dcase_lgc.networks import NETWORKS
 from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
 from dcase_lgc.networks.passes import refit_norms
 from dcase_lgc.networks.speed import speed_up
@@ -61,9 +62,7 @@ class Member:
         for role in self.checkpoint.networks:
             detector = self.detector(host, role)
             batches = batched(chosen, self.config.training.batch_size_val)
-            refit_norms(
-                detector.network, (detector.inputs(clips.take(batch)["mel"].transpose(1, 2)) for batch in batches)
-            )
+            refit_norms(detector.network, (detector.scaled(clips.take(batch).inputs) for batch in batches))
             networks[role], probes[role] = weights_of(detector.network), probe(detector.network.cpu(), self.config)
         return replace(self, checkpoint=replace(self.checkpoint, networks=networks, probes=probes))
 
@@ -75,8 +74,11 @@ class Member:
         config, role = self.config, role or self.config.training.report
         if role not in self.checkpoint.networks:
             raise UserError(f"training.report: {self.path} was trained without a {role}.")
+        if (plugin := self.checkpoint.plugin) and config.net.name not in NETWORKS:
+            raise UserError(f"{self.path} needs the network '{config.net.name}' of {plugin}. Name that with --plugin.")
         with torch.random.fork_rng(devices=[]):  # the initial weights are drawn, though never used
-            frontend, network = FrontEnd(config), host.network(config)
+            network = host.network(config)
+            frontend = FrontEnd(config, network.reads)
         try:
             frontend.load_state_dict(self.checkpoint.frontend)
             network.load_state_dict(self.checkpoint.networks[role])
@@ -85,9 +87,10 @@ class Member:
         except (RuntimeError, TypeError):
             fits = False
         if not fits:
+            origin, option = (plugin, "--plugin") if plugin else ("the checkout that trained it", "--baseline")
             raise UserError(
-                f"{self.path} was trained with another network than the {host.name} host builds. "
-                "Name the checkout that trained it, as it then was, with --baseline."
+                f"{self.path} was trained with another network than is built here. "
+                f"Name {origin}, as it then was, with {option}."
             )
         speed_up(network, config, best_device())
         return Detector(config, frontend.to(best_device()), network.to(best_device()))

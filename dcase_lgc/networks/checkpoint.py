@@ -16,6 +16,8 @@ from dcase_lgc.config.format import FORMAT, require_known_format
 from dcase_lgc.config.schema import Config, Role
 from dcase_lgc.errors import UserError
 from dcase_lgc.files import replacing
+from dcase_lgc.networks.contract import Network
+from dcase_lgc.networks.migration import from_format_1
 from dcase_lgc.networks.passes import probe_output
 
 Weights = dict[str, Tensor]
@@ -37,6 +39,10 @@ class Checkpoint:
     """The training's `seconds` and `energy`: so far in `last.ckpt`, in all in a finished run's `best.ckpt`."""
     training: dict[str, Any] = field(default_factory=dict)
     """What resuming needs."""
+    identity: str = ""
+    """Of the training. Every copy and every result of it carries the same."""
+    plugin: str = ""
+    """The name of the file that defined its network, only ever shown to the user."""
 
     def write(self, path: Path) -> None:
         content = io.BytesIO()  # torch.save reports a full disk as an obscure RuntimeError; a plain write doesn't
@@ -50,8 +56,8 @@ class Checkpoint:
         try:
             if "format" not in content and "hyper_parameters" in content:
                 return _from_official(content)
-            require_known_format(content.pop("format", None), path)
-            checkpoint = cls(**content)
+            require_known_format(version := content.pop("format", None), path)
+            checkpoint = cls(**(from_format_1(content, path) if version == 1 else content))
             if not isinstance(checkpoint.config, dict) or not isinstance(checkpoint.networks["student"], dict):
                 raise TypeError
         except (KeyError, TypeError, AttributeError):
@@ -94,11 +100,11 @@ def _from_official(content: dict[str, Any]) -> Checkpoint:
 
     frontend = {}
     if scaler := under("scaler."):
-        frontend = {"mean": scaler["mean"], "deviation": (scaler["mean_squared"] - scaler["mean"] ** 2).sqrt()}
+        frontend = {"mel.mean": scaler["mean"], "mel.deviation": (scaler["mean_squared"] - scaler["mean"] ** 2).sqrt()}
     return Checkpoint(config, {"student": under("sed_student."), "teacher": under("sed_teacher.")}, frontend)
 
 
-def probe(network: nn.Module, config: Config) -> Tensor:
+def probe(network: Network, config: Config) -> Tensor:
     output = probe_output(network, config)
     return torch.cat([output.frames.flatten(), output.clips.flatten(), output.states[0, ::16].flatten()])
 

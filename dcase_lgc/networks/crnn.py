@@ -4,7 +4,8 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
-from dcase_lgc.config.schema import Network
+from dcase_lgc.config import schema
+from dcase_lgc.networks.contract import Network, Output
 
 
 class Gate(nn.Module):
@@ -20,7 +21,7 @@ class Gate(nn.Module):
         return mixed * x.sigmoid() if self.kind == "glu" else x * mixed.sigmoid()
 
 
-def _blocks(net: Network) -> nn.Sequential:
+def _blocks(net: schema.Network) -> nn.Sequential:
     layers: OrderedDict[str, nn.Module] = OrderedDict()
     for i, (inputs, outputs) in enumerate(zip([1, *net.nb_filters], net.nb_filters, strict=False)):
         layers[f"conv{i}"] = nn.Conv2d(inputs, outputs, net.kernel_size[i], net.stride[i], net.padding[i])
@@ -34,37 +35,26 @@ def _blocks(net: Network) -> nn.Sequential:
     return nn.Sequential(layers)
 
 
-class Recurrent(nn.Module):
-    def __init__(self, net: Network) -> None:
+class CNN(nn.Module):
+    """`[clips, bands, mel frames]` to `[clips, frames, net.nb_filters[-1]]`."""
+
+    def __init__(self, net: schema.Network) -> None:
         super().__init__()
-        self.rnn = nn.GRU(
-            net.nb_filters[-1],
-            net.n_RNN_cell,
-            net.rnn_layers,
-            batch_first=True,
-            dropout=net.dropout_recurrent,
-            bidirectional=True,
+        self.cnn = _blocks(net)
+
+    def forward(self, mel: Tensor) -> Tensor:
+        return self.cnn(mel.transpose(1, 2).unsqueeze(1)).transpose(1, 2).flatten(2)
+
+
+class CRNN(Network):
+    def __init__(self, options: Network.Options, config: schema.Config) -> None:
+        super().__init__(options, config)
+        net, self.cnn = config.net, CNN(config.net)
+        sizes = (net.nb_filters[-1], net.n_RNN_cell, net.rnn_layers)
+        self.rnn = nn.ModuleDict(
+            {"rnn": nn.GRU(*sizes, batch_first=True, dropout=net.dropout_recurrent, bidirectional=True)}
         )
+        self.add_head(2 * net.n_RNN_cell)
 
-    def forward(self, frames: Tensor) -> Tensor:
-        return self.rnn(frames)[0]
-
-
-class CRNN(nn.Module):
-    def __init__(self, net: Network) -> None:
-        super().__init__()
-        self.cnn = nn.Sequential(OrderedDict(cnn=_blocks(net)))
-        self.rnn = Recurrent(net)
-        self.dropout = nn.Dropout(net.dropout)
-        self.dense = nn.Linear(2 * net.n_RNN_cell, net.nclass)
-        self.dense_softmax = nn.Linear(2 * net.n_RNN_cell, net.nclass) if net.attention else None
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """`[clips, bands, mel frames]` to frame scores `[clips, classes, frames]` and clip scores."""
-        maps = self.cnn(inputs.transpose(1, 2).unsqueeze(1))
-        features = self.dropout(self.rnn(maps.transpose(1, 2).flatten(2)))
-        frames = self.dense(features).sigmoid()
-        if self.dense_softmax is None:
-            return frames.transpose(1, 2), frames.mean(1)
-        attention = self.dense_softmax(features).softmax(-1).clamp(1e-7, 1)
-        return frames.transpose(1, 2), (frames * attention).sum(1) / attention.sum(1)
+    def forward(self, mel: Tensor) -> Output:
+        return self.head(self.rnn["rnn"](self.cnn(mel))[0])

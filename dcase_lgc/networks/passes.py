@@ -1,34 +1,15 @@
-"""Running a network, and reading its frame features without editing it."""
+"""The ways to run a network outside the main training pass."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from dcase_lgc.config.schema import Config
-
-
-class Output(NamedTuple):
-    frames: Tensor  # [clips, classes, frames] probabilities
-    clips: Tensor  # [clips, classes] probabilities
-    features: Tensor  # [clips, frames, size]: what the head reads, after dropout
-    states: Tensor  # the same before dropout
-
-    def part(self, clips: slice) -> "Output":
-        return Output(*(tensor[clips] for tensor in self))
-
-
-def run_network(network: nn.Module, inputs: Tensor) -> Output:
-    seen: dict[str, Tensor] = {}
-    with (
-        network.get_submodule("rnn").register_forward_hook(lambda _, __, states: seen.update(states=states)),
-        network.get_submodule("dense").register_forward_pre_hook(lambda _, given: seen.update(features=given[0])),
-    ):
-        frames, clips = network(inputs)
-    return Output(frames, clips, seen["features"], seen["states"])
+from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.networks.contract import Network, Output
 
 
 @contextmanager
@@ -55,7 +36,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
         network.train(was_training)
 
 
-def refit_norms(network: nn.Module, batches: Iterable[Tensor]) -> None:
+def refit_norms(network: Network, batches: Iterable[Mapping[str, Tensor]]) -> None:
     """Make each batch norm's statistics the mean over `batches`, with dropout off as it is at test."""
     momenta = {norm: norm.momentum for norm in network.modules() if isinstance(norm, _BatchNorm)}
     with evaluating(network):
@@ -63,17 +44,18 @@ def refit_norms(network: nn.Module, batches: Iterable[Tensor]) -> None:
             norm.reset_running_stats()
             norm.train().momentum = None
         for inputs in batches:
-            network(inputs)
+            network.run(inputs)
     for norm, momentum in momenta.items():
         norm.momentum = momentum
 
 
-def probe_input(config: Config, clips: int = 1) -> Tensor:
-    """A fixed input. Checkpoints store the answer to it, so it comes from a formula and never changes."""
-    index = torch.arange(clips * config.feats.n_mels * config.mel_frames, dtype=torch.int64)
-    return ((index * index * 37 + index * 11) % 1009 / 1008).view(clips, config.feats.n_mels, -1)
+def probe_inputs(network: Network, config: Config) -> dict[str, Tensor]:
+    """Fixed inputs. Checkpoints store the answer to them, so they come from a formula and never change."""
+    kinds, device = FrontEnd(config, network.reads).kinds, next(network.parameters()).device
+    indices = {name: torch.arange(kinds[name].shape.numel()).view(1, *kinds[name].shape) for name in network.reads}
+    return {name: ((index * index * 37 + index * 11) % 1009 / 1008).to(device) for name, index in indices.items()}
 
 
-def probe_output(network: nn.Module, config: Config) -> Output:
+def probe_output(network: Network, config: Config) -> Output:
     with evaluating(network):
-        return run_network(network, probe_input(config).to(next(network.parameters()).device))
+        return network.run(probe_inputs(network, config))

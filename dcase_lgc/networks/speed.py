@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.errors import UserError
+from dcase_lgc.networks.contract import Network
 from dcase_lgc.networks.cpu.dropout import BitDropout
 from dcase_lgc.networks.cpu.dynamic import MixedKernelConv
 from dcase_lgc.networks.cpu.fused import FusedBlocks
@@ -23,7 +24,7 @@ from dcase_lgc.networks.stack import Stack
 Builder = Callable[[Any], nn.Module]
 
 
-def speed_up(network: nn.Module, config: Config, device: torch.device) -> None:
+def speed_up(network: Network, config: Config, device: torch.device) -> None:
     """Replace the modules of a CPU `network` that have a faster equal on `device`, where it is going to run.
 
     Follows `training.tuned` and `training.precision`, and draws no random number.
@@ -69,7 +70,7 @@ def _builders(module: nn.Module, tuned: bool, for_cpu: bool) -> list[Builder]:
     return [PairedGRU] if for_cpu and PairedGRU.fits(module) else []
 
 
-def _arguments_of(modules: list[nn.Module], network: nn.Module, config: Config) -> dict[nn.Module, tuple]:
+def _arguments_of(modules: list[nn.Module], network: Network, config: Config) -> dict[nn.Module, tuple]:
     arguments: dict[nn.Module, tuple] = {}
     with ExitStack() as hooks:
         for module in modules:

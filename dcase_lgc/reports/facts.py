@@ -9,15 +9,16 @@ from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.hooks.registry import hook_types
 from dcase_lgc.hosts import Host
 from dcase_lgc.inference.system import System
-from dcase_lgc.networks.passes import probe_output
+from dcase_lgc.networks.passes import probe_inputs
 from dcase_lgc.reports.macs import counting_macs
 
 
 def complexity(config: Config, host: Host) -> tuple[int, int]:
     """Parameters, and the multiply-accumulates of the network on 10 s of audio."""
-    network = host.network(config)
+    network = host.network(config).requires_grad_(False).eval()
+    inputs = probe_inputs(network, config)
     with counting_macs() as macs:
-        probe_output(network.requires_grad_(False), config)
+        network.run(inputs)
     parameters = sum(weights.numel() for weights in network.parameters())
     return parameters, macs() * 10 // config.data.audio_max_len
 
@@ -27,7 +28,7 @@ def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
     first, configs = seeds[0].metrics, [member.config for member in system.members]
     parameters, operations = map(sum, zip(*(complexity(config, system.host) for config in configs), strict=True))
     hooks = {name: kind for config in configs for name, kind in hook_types(config).items()}
-    networks = dict.fromkeys("FDY-CRNN" if config.net.basis_kernels > 1 else "CRNN" for config in configs)
+    networks = dict.fromkeys(("FDY-" if c.net.basis_kernels > 1 else "") + c.net.name.upper() for c in configs)
 
     def mean(figure: str, label: str | None = None) -> float:
         return statistics.mean((seed.metrics["per_class"][label] if label else seed.metrics)[figure] for seed in seeds)

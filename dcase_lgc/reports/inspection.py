@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +59,9 @@ def _single_class_frames(system: System, split: Split) -> tuple[Tensor, Tensor]:
     detector, rng = system.detectors[0], np.random.default_rng(0)
     clips, features, labels = Clips(split, detector.config, system.host), [], []
     for batch in batched(rng.permutation(len(clips)).tolist(), detector.config.training.batch_size_val):
-        mel, active = itemgetter("mel", "labels")(clips.take(batch))
+        inputs, active, _ = clips.take(batch)
         alone = active.sum(1) == 1
-        features.append(detector.run(mel.transpose(1, 2)).features.cpu()[alone])
+        features.append(detector.run(inputs).features.cpu()[alone])
         labels.append(active.argmax(1)[alone])
         if sum(map(len, labels)) > MOST_FRAMES_MEASURED:
             break

@@ -13,7 +13,7 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import AudioFile, pad_to, stream_audio
 from dcase_lgc.evaluation.decoding import DECISION_THRESHOLD
 from dcase_lgc.evaluation.scores import Scores
-from dcase_lgc.features.frontend import FrontEnd, decibels
+from dcase_lgc.features.mel import Mel, decibels
 from dcase_lgc.inference.windows import cut_windows
 from dcase_lgc.reports.figures import colour, drawing, write_png
 
@@ -24,11 +24,11 @@ MOST_CLASSES_SHOWN = 20
 def _spectrogram(file: AudioFile, config: Config) -> np.ndarray:
     """In decibels, with the loudest of neighbouring frames standing for them where a recording is long."""
     frames = file.samples_at(config.data.fs) // config.feats.hop_length + 1
-    step, frontend = math.ceil(frames / MOST_COLUMNS), FrontEnd(config)
+    step, mel = math.ceil(frames / MOST_COLUMNS), Mel(config)
     picture = np.full((math.ceil(frames / step), config.feats.n_mels), np.nan, np.float32)
     for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config):
         start = first * config.data.net_subsample
-        levels = decibels(frontend.mel(torch.from_numpy(pad_to(audio, config.feats.n_window)))).T.numpy()[
+        levels = decibels(mel.compute(torch.from_numpy(pad_to(audio, config.feats.n_window)))).T.numpy()[
             : frames - start
         ]
         np.fmax.at(picture, (start + np.arange(len(levels))) // step, levels)

@@ -33,7 +33,7 @@ def finish(plan: Plan, folder: Path) -> None:
         metrics, used = _test(plan, best, config, folder)
         energy["test"] = used.as_dict()
     write_json(folder / results.ENERGY, energy)
-    about = {"demo": last.demo, "host": plan.host.name, "seed": config.training.seed}
+    about = {"demo": last.demo, "host": plan.host.name, "seed": config.training.seed, "trainings": [last.identity]}
     about |= {"best_epoch": progress["best_epoch"], "train_seconds": last.cost["seconds"], "energy": energy}
     results.write_metrics(folder, metrics | about | {"history": progress["history"]})
 

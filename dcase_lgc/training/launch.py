@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from lightning_fabric.plugins.environments.lightning import find_free_network_po
 
 from dcase_lgc.console import IDLE_THREADS_SLEEP
 from dcase_lgc.errors import RunError, UserError
+from dcase_lgc.plugins import LOADED
 
 _POLL_SECONDS = 0.1
 
@@ -26,6 +27,7 @@ class Job:
     baseline: str | None
     demo: bool
     label: str
+    plugins: list[str] = field(default_factory=lambda: list(map(str, LOADED)))
 
 
 def count_slots(devices: int) -> int:

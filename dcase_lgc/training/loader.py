@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import Dataset, RandomSampler
 
 from dcase_lgc.config.schema import PARTS, Config, Part
-from dcase_lgc.hooks import Batch
+from dcase_lgc.features.frontend import FrontEnd, Windows
+from dcase_lgc.hooks.batch import Batch, sizes_of
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips, seeded
 from dcase_lgc.inference.detector import batched
@@ -30,8 +31,8 @@ def derive_seed(*keys: int) -> int:
 
 
 class BatchLoader(Dataset[Batch]):
-    def __init__(self, parts: Mapping[Part, list[Entry]], config: Config, host: Host) -> None:
-        self.parts, self.config, self.host = parts, config, host
+    def __init__(self, parts: Mapping[Part, list[Entry]], config: Config, host: Host, frontend: FrontEnd) -> None:
+        self.parts, self.config, self.host, self.frontend = parts, config, host, frontend
         self.world = World()
         self.shares = {part: share for part, share in zip(PARTS, config.training.batch_size, strict=True) if share}
         self.entries = [entry for part in self.shares for entry in parts[part]]
@@ -64,13 +65,12 @@ class BatchLoader(Dataset[Batch]):
     def every_clip(self) -> Iterator[Batch]:
         for part in self.shares:
             for entries in batched(self.parts[part], self.config.training.batch_size_val):
-                strong, weak, unlabelled = (len(entries) * (other == part) for other in PARTS)
-                yield self._assemble(entries, (strong, weak, unlabelled), 0)
+                yield self._assemble(entries, sizes_of(part, len(entries)), 0)
 
     def _assemble(self, entries: list[Entry], sizes: tuple[int, int, int], number: int) -> Batch:
         runs = [
             clips.take([index for _, index in run], (self.config.training.seed, number))
             for clips, run in groupby(entries, key=lambda entry: entry[0])
         ]
-        mel, labels = (torch.cat([run[key] for run in runs]) for key in ("mel", "labels"))
-        return Batch(mel.transpose(1, 2), labels, labels.amax(2), sizes)
+        inputs, labels, _ = Windows.join(runs)
+        return Batch(inputs.pop("mel"), labels, labels.amax(2), sizes, others=inputs, kinds=self.frontend.kinds)

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 
 from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.config.loading import updated
@@ -23,6 +22,7 @@ from dcase_lgc.hooks.registry import build_hooks
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import best_device
+from dcase_lgc.networks import Network
 from dcase_lgc.networks.passes import probe_output
 from dcase_lgc.networks.speed import speed_up
 from dcase_lgc.training.loader import BatchLoader, Entry
@@ -97,7 +97,7 @@ class Plan:
         tables = [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
         return {"data": digest(tables), "audio": digest(list(map(audio_checksums, splits)))}
 
-    def network(self) -> nn.Module:
+    def network(self) -> Network:
         torch.manual_seed(self.config.training.seed)
         network = self.host.network(self.config)
         if self.config.training.tuned:
@@ -107,7 +107,8 @@ class Plan:
 
     def assemble(self, *, is_fresh: bool = True) -> tuple[Task, Validator]:
         """Build the models and hooks, which may still refuse, and then fill the feature cache."""
-        config, student, frontend = self.config, self.network(), FrontEnd(self.config)
+        config, student = self.config, self.network()
+        frontend = FrontEnd(config, student.reads)
         if config.training.init_from and is_fresh:
             start_from(config.training.init_from, student, config, self.host)
         tags = pd.concat(
@@ -124,9 +125,9 @@ class Plan:
         weak = parts.get("weak", [])
         order, kept = np.random.RandomState(config.training.seed).permutation(len(weak)), _weak_kept(config, len(weak))
         parts["weak"], held_out = ([weak[i] for i in sorted(chosen)] for chosen in (order[:kept], order[kept:]))
-        loader = BatchLoader(parts, config, self.host)
-        if config.scaler.statistic == "dataset" and is_fresh:
-            frontend.fit(batch.mel for batch in loader.every_clip())
+        loader = BatchLoader(parts, config, self.host, frontend)
+        for name, kind in frontend.kinds.items() if is_fresh else ():
+            kind.fit(batch.inputs[name] for batch in loader.every_clip())
         task = self.host.task_class(Task)(config, student, frontend, hooks, loader)
         return task, Validator(config, clips.get("synth_val"), held_out, self.event_seconds)
 

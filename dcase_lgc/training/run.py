@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -17,6 +18,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from dcase_lgc.console import say
 from dcase_lgc.evaluation import results
+from dcase_lgc.networks import NETWORKS
 from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.training.cluster import Cluster
 from dcase_lgc.training.epochs import EpochManager, restore
@@ -34,7 +36,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
     writes = cluster.world.rank == 0
     with claimed(folder, plan.config) if writes else nullcontext():
         identity = {"host": plan.host.name, **plan.data_fingerprints, "number of devices": cluster.world.size}
-        last = read_last(folder, identity)
+        last = read_last(folder, identity | {"data.repair": plan.config.data.repair})
         if (folder / results.METRICS).exists() or (folder / results.UNTUNED_METRICS).exists():
             say(f"{folder} is already finished.")
             return
@@ -45,10 +47,13 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
             if last:
                 restore(task, last)
                 say(f"Resuming {folder} after epoch {task.progress.epoch} of {task.schedule.epochs}.")
-            fresh = Checkpoint(
-                plan.config.as_dict(), {}, event_seconds=plan.event_seconds, demo=demo, training={"identity": identity}
+            start = replace(
+                last or Checkpoint({}, {}, event_seconds=plan.event_seconds, demo=demo, identity=uuid.uuid4().hex),
+                config=plan.config.as_dict(),
+                training={"identity": identity},
+                plugin=NETWORKS.file_of(plan.config.net.name),
             )
-            manager = EpochManager(plan, task, validator, folder, replace(fresh, cost=last.cost) if last else fresh)
+            manager = EpochManager(plan, task, validator, folder, start)
             with manager.resources:
                 fit(task, cluster, [manager], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
         if writes:

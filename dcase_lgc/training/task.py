@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from torch.utils.data import DataLoader, Sampler
 from dcase_lgc.config.schema import Config, Role
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hooks import Batch, Epoch, Hook, Step
+from dcase_lgc.hooks.loss import step_loss
 from dcase_lgc.hooks.registry import name_seed
 from dcase_lgc.inference.detector import Detector
-from dcase_lgc.networks.passes import Output
+from dcase_lgc.networks import Network, Output
 from dcase_lgc.training.loader import BatchLoader, derive_seed
 from dcase_lgc.training.schedule import Schedule
 
@@ -37,10 +38,10 @@ class Progress:
 
 
 class Task(pl.LightningModule):
-    sed_teacher: nn.Module | None
+    sed_teacher: Network | None
 
     def __init__(
-        self, config: Config, student: nn.Module, frontend: FrontEnd, hooks: Mapping[str, Hook], loader: BatchLoader
+        self, config: Config, student: Network, frontend: FrontEnd, hooks: Mapping[str, Hook], loader: BatchLoader
     ) -> None:
         self.init_base(config, student)
         self.config, self.loader, self.methods = config, loader, dict(hooks)
@@ -52,11 +53,11 @@ class Task(pl.LightningModule):
         self.frontend, self.hook_modules = frontend, nn.ModuleDict(hooks)
         self.optimizer_state: dict[str, Any] | None = None
 
-    def init_base(self, config: Config, student: nn.Module) -> None:
+    def init_base(self, config: Config, student: Network) -> None:
         pl.LightningModule.__init__(self)
 
     @property
-    def networks(self) -> dict[Role, nn.Module]:
+    def networks(self) -> dict[Role, Network]:
         return {"student": self.sed_student} | ({"teacher": self.sed_teacher} if self.sed_teacher else {})  # type: ignore[return-value]
 
     def detector(self, role: Role) -> Detector:
@@ -84,7 +85,7 @@ class Task(pl.LightningModule):
         )
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch.to(device)
+        return replace(batch.to(device), kinds=self.frontend.kinds)  # a loader process sends copies
 
     def on_train_epoch_start(self) -> None:
         self._seed(_EPOCH_DRAWS, self.progress.epoch)
@@ -96,7 +97,7 @@ class Task(pl.LightningModule):
         self._seed(_STEP_DRAWS, self.progress.epoch * self.loader.batches_per_epoch + batch_idx)
         ramp = self.schedule.ramp(self.progress.step + 1)
         self.step = Step(batch, self.frontend, self.networks, self.methods, ramp, self.config.training.const_max * ramp)
-        return self.step.loss()
+        return step_loss(self.step, self.methods)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.progress.step += 1
@@ -143,7 +144,7 @@ class Task(pl.LightningModule):
     def _survey(self, role: Role) -> Iterator[tuple[Batch, Output]]:
         detector = self.detector(role)
         for batch in self.loader.every_clip():
-            yield batch.to(self.device), detector.run(batch.mel)
+            yield batch.to(self.device), detector.run(batch.inputs)
 
 
 class _ThisEpoch(Sampler[int]):

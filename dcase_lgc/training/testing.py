@@ -120,6 +120,7 @@ def evaluate(
         trainings = (Energy(**member.checkpoint.cost.get("energy", {})) for member in system.members)
         energy = {"train": reduce(Energy.__add__, trainings).as_dict(), "test": meter.read().as_dict()}
     about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
+    about["trainings"] = [member.checkpoint.identity or str(member.path.resolve()) for member in system.members]
     about |= {"train_seconds": system.training_seconds, "energy": energy}
     reference = Reference.of(split)
     if not destination:

@@ -40,7 +40,8 @@ class Validator:
         """The figures by name. `objective`, which chooses the best epoch, is the weak F1 plus one on frames."""
         figures = self._on_weak_clips(detector, world) | self._on_strong_clips(detector, world)
         on_frames = f"{self.config.training.obj_metric_synth_type or 'intersection'}_f1"
-        return figures | {"objective": figures.get("weak_f1", 0) + figures.get(on_frames, 0)}
+        counted = [on_frames, "weak_f1"] if self.config.training.obj_metric_weak or not self.strong else [on_frames]
+        return figures | {"objective": sum(figures.get(name, 0) for name in counted)}
 
     def _on_weak_clips(self, detector: Detector, world: World) -> dict[str, float]:
         if not self.weak:

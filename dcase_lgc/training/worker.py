@@ -9,6 +9,7 @@ from pathlib import Path
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import reporting_failures, set_voice
 from dcase_lgc.hosts import open_host
+from dcase_lgc.plugins import load_plugin
 from dcase_lgc.training.cluster import Cluster
 from dcase_lgc.training.device import require_working_gpu
 from dcase_lgc.training.launch import Job
@@ -26,6 +27,8 @@ def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     set_voice(f"[{job.label}] ", quiet=cluster.world.rank > 0)
     with reporting_failures():
+        for file in job.plugins:
+            load_plugin(file)
         require_working_gpu(cluster.local_rank)
         plan = Plan.make(Config.model_validate(job.config), open_host(job.baseline), cluster.world.size)
         run(plan, Path(job.folder), cluster, demo=job.demo)

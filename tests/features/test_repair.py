@@ -16,7 +16,8 @@ from dcase_lgc import Predictor
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.data.demo import _VOICES
 from dcase_lgc.evaluation.scores import read_scores
-from dcase_lgc.features.frontend import FrontEnd, decibels
+from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.features.mel import decibels
 from dcase_lgc.hosts.clips import Clips
 
 RATE = 16000
@@ -38,18 +39,22 @@ def limited(audio, hertz, order):
     return soxr.resample(soxr.resample(audio, RATE, 2 * hertz), 2 * hertz, RATE)[: len(audio)]
 
 
+def repaired_mel(frontend, audio):
+    return frontend.window(audio, padded=False).inputs["mel"][0]
+
+
 def lowest(frontend, audio):
     """The level that min-max scaling starts from, less the luck of the very lowest values."""
-    return float(decibels(frontend.features(audio, padded=False).mel).flatten().kthvalue(20).values)
+    return float(decibels(repaired_mel(frontend, audio)).flatten().kthvalue(20).values)
 
 
 @given(FRONT_ENDS, SEEDS, st.sampled_from(sorted(_VOICES)), st.floats(0.01, 10))
 def test_a_clean_window_is_left_exactly_as_it_is(frontend, seed, voice, gain):
     audio = background(seed)
     audio[RATE : 6 * RATE] += 0.1 * _VOICES[voice](np.arange(5 * RATE) / RATE, np.random.default_rng(seed))
-    mel, sources, audible = frontend.features(gain * audio, padded=False)
-    assert torch.equal(mel, frontend.mel(torch.from_numpy(gain * audio)))
-    assert audible.all() and sources.tolist() == list(range(156))
+    inputs, labels, audible = frontend.window(gain * audio, torch.arange(156)[None], padded=False)
+    assert torch.equal(inputs["mel"][0], frontend.mel.compute(torch.from_numpy(gain * audio)))
+    assert audible.all() and labels.flatten().tolist() == list(range(156))
 
 
 @given(FRONT_ENDS, SEEDS, st.floats(0.5, 10))
@@ -64,13 +69,14 @@ def test_no_silence_lowers_the_scale_or_changes_the_rest(frontend, seed, start, 
     damaged, gap = audio.copy(), slice(int(start * RATE), int(end * RATE))
     damaged[gap] = np.random.default_rng(seed).integers(-1, 2, len(audio[gap])) * dithered / 2**15
     assert lowest(frontend, damaged) > lowest(frontend, audio) - 6
-    whole, repaired = (frontend.features(samples, padded=False) for samples in (audio, damaged))
-    times = np.arange(whole.mel.shape[1]) * frontend.feats.hop_length / RATE
+    whole, repaired = (repaired_mel(frontend, samples) for samples in (audio, damaged))
+    audible = frontend.window(damaged, padded=False).audible[0]
+    times = np.arange(whole.shape[1]) * frontend.config.feats.hop_length / RATE
     far = (times < start - 0.07) | (times > end + 0.07)
-    assert torch.equal(repaired.mel[:, far], whole.mel[:, far])
+    assert torch.equal(repaired[:, far], whole[:, far])
     middles = (np.arange(156) + 0.5) * 0.064
-    assert repaired.audible[(middles < start - 0.07) | (middles > end + 0.07) | (end - start < 0.4)].all()
-    assert not repaired.audible[(middles > start + 0.07) & (middles < end - 0.07) & (end - start > 0.6)].any()
+    assert audible[(middles < start - 0.07) | (middles > end + 0.07) | (end - start < 0.4)].all()
+    assert not audible[(middles > start + 0.07) & (middles < end - 0.07) & (end - start > 0.6)].any()
 
 
 @given(FRONT_ENDS, SEEDS, st.integers(3400, 7200), st.sampled_from([0, 4, 8]))
@@ -81,7 +87,7 @@ def test_no_band_limit_lowers_the_scale(frontend, seed, hertz, order):
 
 def test_dry_clicks_are_not_taken_for_silence():
     clicks = _VOICES["Clicks"](np.arange(10 * RATE) / RATE, np.random.default_rng(0)).astype(np.float32)
-    assert FrontEnd(load_config()).features(clicks, padded=False).audible.all()
+    assert FrontEnd(load_config()).window(clicks, padded=False).audible.all()
 
 
 @pytest.fixture(scope="module")
@@ -147,10 +153,10 @@ def test_training_gets_the_repairs_with_labels_that_follow_and_the_official_padd
     padded, whole = (
         torch.from_numpy(soundfile.read(p, 2 * RATE, dtype="float32", fill_value=0)[0]) for p in (short, silent)
     )
-    assert torch.equal(taken["mel"][0].T, frontend.mel(padded))
-    assert torch.equal(taken["mel"][1].T, frontend.features(whole.numpy(), padded=False).mel) and taken["mel"][1].all()
-    assert before["labels"][0, :, :15].any()
-    assert torch.equal(taken["labels"][1, :, 16:], before["labels"][0, :, 1:16].flip(1))
+    assert torch.equal(taken.inputs["mel"][0], frontend.mel.compute(padded))
+    assert torch.equal(taken.inputs["mel"][1], repaired_mel(frontend, whole.numpy())) and taken.inputs["mel"][1].all()
+    assert before.labels[0, :, :15].any()
+    assert torch.equal(taken.labels[1, :, 16:], before.labels[0, :, 1:16].flip(1))
 
 
 def test_a_model_trained_on_padded_clips_predicts_on_padded_windows(own_data, tmp_path):

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import tensor
 
-from dcase_lgc.hooks.methods.cutmix import Cut, local_consistency
+from dcase_lgc.hooks.batch import Cut
+from dcase_lgc.hooks.methods.cutmix import local_consistency
 from dcase_lgc.hooks.methods.prototypes import attracted, cluster, global_consistency, moved, select_anchors
 
 SWAP_MIDDLE = Cut(partners=tensor([1, 0]), pasted=tensor([[False, True, False], [False, False, True]]))

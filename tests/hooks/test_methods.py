@@ -16,7 +16,7 @@ from support import (
     without_cost,
 )
 
-from dcase_lgc.config.loading import shipped_confs
+from dcase_lgc.config.loading import load_config, shipped_confs
 
 WITH_LGC = [f"lgc+{name}" for name in ("sct", "rct", "filteraug", "fdy", "fixmatch", "class_weights")]
 # The passes of a step, in batches of the student and of the teacher.
@@ -46,7 +46,7 @@ def test_it_trains_saves_resumes_and_scores(confs, baseline, data, tmp_path):
 
 def ready_task(confs, data):
     task, _ = plan_tiny(*confs.split("+"), data=data).assemble()
-    task.progress.epoch, task.progress.step = 3, 6
+    task.progress.epoch, task.progress.step = 2, 4  # the prototypes start
     task.on_train_epoch_start()
     return task
 
@@ -94,3 +94,29 @@ def test_the_hook_in_the_docs_runs_from_its_own_package(data, tmp_path, monkeypa
     monkeypatch.syspath_prepend(tmp_path / "site")
     result = train_tiny(data=data, out=tmp_path / "run", settings=UNTESTED | {"hooks.smooth_scores.weight": 2})
     assert result.metrics["history"][-1]["loss/smooth_scores/jumps"] > 0
+
+
+def test_prototypes_move_by_every_batch_of_an_accumulated_step(data):
+    task = ready_task("lgc", data)
+    hook, seen = task.methods["prototypes"], []
+    for numbers in ([0], [1], [0, 1]):
+        hook.frames_seen.zero_()
+        for number in numbers:
+            task.training_step(task.loader[number], number)
+        hook.before_optimizer_step(task.step)
+        seen.append(hook.frames_seen.clone())
+    assert seen[0].any() and torch.equal(seen[0] + seen[1], seen[2])
+
+
+@pytest.mark.parametrize(
+    ("conf", "shares"), [("lgc", (6, 6, 12)), ("gong", (6, 6, 24)), ("gong_mean_teacher", (6, 6, 12))]
+)
+def test_small_keeps_a_confs_share_of_unlabelled_clips(conf, shares):
+    assert load_config(conf, "small").training.batch_size == shares
+
+
+def test_the_release_chooses_its_epoch_by_the_teachers_intersection_f1_alone(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("dcase_lgc.training.validation.tagging_f1", lambda *_: 0.5)
+    last = train_tiny("lgc_release", data=data, out=tmp_path / "run", settings=UNTESTED).metrics["history"][-1]
+    assert last["validation/teacher/objective"] == last["validation/teacher/intersection_f1"]
+    assert last["validation/teacher/weak_f1"] == 0.5

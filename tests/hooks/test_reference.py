@@ -71,11 +71,11 @@ class Product:
         return map(self.clips, self.task.loader.every_clip())
 
     def scale(self, mels):
-        return list(self.task.frontend(torch.stack(mels)))
+        return list(self.task.frontend.kinds["mel"](torch.stack(mels)))
 
     def scores(self, tensors, inputs, training):
         """Frame scores and clip scores of the network with these weights and buffers."""
-        return torch.func.functional_call(self.spare_network.train(training), tensors, torch.stack(inputs))
+        return torch.func.functional_call(self.spare_network.train(training), tensors, torch.stack(inputs))[:2]
 
     def generators(self, purpose, number):
         keys = [self.conf["training"]["seed"], {"step": 1, "epoch": 2}[purpose], number, 0]

@@ -133,7 +133,7 @@ def test_an_edited_network_trains_and_then_needs_its_checkout(checkout_copy, dat
 def test_an_edited_data_set_runs_on_every_step_seeded(checkout_copy, data, tmp_path, capsys):
     replace_in(checkout_copy / "desed_task/dataio/datasets.py", "mixture.float()", "mixture.float() * random.random()")
     loader = plan_tiny(data=data, baseline=checkout_copy).assemble()[0].loader
-    first, again, later = (loader.sources[0].take([0], seed)["mel"] for seed in ([1], [1], [2]))
+    first, again, later = (loader.sources[0].take([0], seed).inputs["mel"] for seed in ([1], [1], [2]))
     assert first.equal(again) and not first.equal(later)
     train_tiny(data=data, baseline=checkout_copy, out=tmp_path / "run", settings=UNTESTED)
     assert "uncached" in capsys.readouterr().err

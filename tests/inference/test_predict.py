@@ -40,7 +40,7 @@ def raw_of(predictor, path):
 
 
 def test_what_format_1_stored_still_opens(baseline):
-    found = dcase_lgc.Predictor(DEMO_CHECKPOINT, baseline=baseline).predict(STORED / "clip.flac").scores
+    found = dcase_lgc.Predictor(DEMO_CHECKPOINT, baseline=baseline).predict(STORED / "clip.flac", padded=True).scores
     np.testing.assert_allclose(
         found.clips["clip"].values, read_scores(STORED / "expected").clips["clip"].values, atol=1e-4
     )
@@ -97,7 +97,8 @@ def test_any_length_gives_finite_scores_within_the_file(predictor, tmp_path, sec
     soundfile.write(tmp_path / "a.wav", loudness * recording(seconds, (0, 99)), 16000)
     prediction = predictor.predict(tmp_path / "a.wav", threshold=0)
     times, values = prediction.scores.clips["a"]
-    assert np.isfinite(values).all() and seconds - 0.1 < times[-1] == prediction.events["offset"].max() <= seconds
+    assert np.isfinite(values).all() and seconds - 0.1 < times[-1] <= seconds
+    assert prediction.events["offset"].max() == times[-1] if loudness else prediction.events.empty
 
 
 def test_a_long_file_gives_each_event_once_in_absolute_time(predictor, tmp_path):
@@ -192,7 +193,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 
 def test_newer_cut_and_foreign_checkpoints_are_named(tmp_path):
-    torch.save({"format": 2}, tmp_path / "newer")
+    torch.save({"format": 3}, tmp_path / "newer")
     torch.save([1], tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(DEMO_CHECKPOINT.read_bytes()[:5000])
     for name, message in {"newer": "Upgrade", "foreign": "neither", "cut": "cut short", "absent": "no such"}.items():

@@ -7,7 +7,7 @@ from support import TINY
 
 from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
-from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.features.mel import Mel
 from dcase_lgc.hosts import open_host
 from dcase_lgc.reports.facts import complexity
 
@@ -19,15 +19,15 @@ def test_features_match_librosa():
         y=audio, sr=16000, hop_length=256, window=window, pad_mode="reflect", power=1, htk=True, norm=None
     )
     levels = librosa.amplitude_to_db(mel, amin=1e-5, top_db=None).clip(-50, 80)
-    frontend = FrontEnd(load_config())
-    ours = frontend.mel(torch.from_numpy(audio))[None]
+    frontend = Mel(load_config())
+    ours = frontend.compute(torch.from_numpy(audio))[None]
     assert ours.shape == (1, 128, 626)
     np.testing.assert_allclose(ours[0], mel, rtol=1e-4)
     np.testing.assert_allclose(frontend(ours)[0], (levels - levels.min()) / np.ptp(levels), atol=1e-5)
 
 
 def test_dataset_statistics_normalise_each_band():
-    frontend, mel = FrontEnd(load_config("gong", TINY)), torch.rand(7, 16, 63) * torch.arange(1, 17)[:, None]
+    frontend, mel = Mel(load_config("gong", TINY)), torch.rand(7, 16, 63) * torch.arange(1, 17)[:, None]
     frontend.fit([mel[:2], mel[2:]])
     deviation, mean = torch.std_mean(frontend(mel), (0, 2), correction=0)
     torch.testing.assert_close((mean, deviation), (torch.zeros(16), torch.ones(16)), atol=1e-5, rtol=0)

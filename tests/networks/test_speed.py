@@ -14,7 +14,7 @@ from dcase_lgc.networks.cpu.dropout import BitDropout, DropoutMask
 from dcase_lgc.networks.cpu.dynamic import MixedKernelConv
 from dcase_lgc.networks.cpu.fused import FusedBlocks, Tail
 from dcase_lgc.networks.cpu.gru import PairedGRU
-from dcase_lgc.networks.passes import probe_input, probe_output, run_network
+from dcase_lgc.networks.passes import probe_inputs, probe_output
 from dcase_lgc.networks.speed import speed_up
 from dcase_lgc.networks.stack import Stack
 
@@ -34,7 +34,7 @@ def test_the_tuned_network_equals_the_plain_one(baseline, confs, training):
     inputs, results = torch.rand(3, config.feats.n_mels, config.mel_frames), []
     for network, dtype in [(plain.double(), torch.float64), (tuned, torch.float32)]:
         network.train(training)
-        output = run_network(network, inputs.to(dtype))
+        output = network(inputs.to(dtype))
         (output.frames.square().mean() + output.clips.log().mean()).backward()
         results.append(
             [output._asdict(), network.state_dict(), {name: p.grad for name, p in network.named_parameters()}]
@@ -120,7 +120,7 @@ def test_mixed_precision_is_for_the_convolutions_in_training(baseline, tuned, ac
         layer.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
     for training in (True, False):
         network.train(training)
-        run_network(network, probe_input(config))
+        network.run(probe_inputs(network, config))
     assert seen == [torch.bfloat16, torch.float32, torch.float32, torch.float32]
 
 

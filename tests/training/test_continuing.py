@@ -3,7 +3,9 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,8 @@ from support import DEMO_CHECKPOINT, assert_same_weights, audio_of, interrupted_
 
 import dcase_lgc
 from dcase_lgc import UserError
+from dcase_lgc.evaluation.results import Result
+from dcase_lgc.evaluation.scores import read_scores
 from dcase_lgc.networks.checkpoint import Checkpoint
 
 
@@ -54,3 +58,41 @@ def test_a_file_replaced_by_one_of_its_size_and_age_is_noticed(own_data, tmp_pat
     for out, seed in [("seeds/seed-1", 1), ("seeds", 2)]:
         with pytest.raises(UserError, match="differs from this one in its audio"):
             train_tiny(data=own_data, out=tmp_path / out, seeds=[seed])
+
+
+def as_format_1(path):
+    content = torch.load(path)
+    del content["identity"], content["plugin"], content["config"]["data"]["repair"]
+    content["training"].get("identity", {}).pop("audio", None)
+    content["frontend"] = {name.removeprefix("mel."): tensor for name, tensor in content["frontend"].items()}
+    torch.save(content | {"format": 1}, path)
+
+
+def test_a_format_1_run_with_dataset_statistics_resumes(data, tmp_path):
+    unbroken = train_tiny("gong", data=data, out=tmp_path / "unbroken")
+    with interrupted_at(6):
+        train_tiny("gong", data=data, out=tmp_path / "run")
+    for path in (tmp_path / "run").glob("*.ckpt"):
+        as_format_1(path)
+    assert_same_weights(train_tiny("gong", data=data, out=tmp_path / "run").folder, unbroken.folder)
+
+
+@pytest.mark.parametrize("damage", ["none", "short", "narrow"])
+def test_a_format_1_model_that_knows_only_damaged_audio_keeps_its_input(own_data, tmp_path, damage):
+    for path in own_data.rglob("*.wav"):
+        audio, rate = soundfile.read(path)
+        soundfile.write(
+            path, *{"short": (audio[:24000], rate), "narrow": (audio[::2], 8000)}.get(damage, (audio, rate))
+        )
+    run = train_tiny(data=own_data, out=tmp_path / "run", settings={"data.repair": False}).folder
+    as_format_1(run / "best.ckpt")
+    predictor, clip = dcase_lgc.Predictor(run), audio_of(own_data, "test")[0]
+    assert predictor.system.config.data.repair == (damage == "none")
+    found, stored = predictor.predict(clip).raw_scores, read_scores(run / "scores/student/raw")
+    np.testing.assert_allclose(found.clips[clip.stem].values, stored.clips[clip.stem].values, atol=1e-6)
+
+
+def test_a_training_keeps_its_identity_and_another_gets_its_own(run, data, tmp_path):
+    again = train_tiny("lgc", data=data, out=tmp_path / "again")
+    (own,), (other,) = Result.open(run).metrics["trainings"], again.metrics["trainings"]
+    assert own != other and dcase_lgc.evaluate(run, again.folder)["trainings"] == [own, other]

@@ -271,8 +271,8 @@ def test_a_signal_stops_cleanly_and_says_how_to_go_on(stop, data, tmp_path):
 
 def test_a_newer_run_folder_is_refused(run, data, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
-    for name, old in [("config.yaml", "format 1"), ("metrics.json", '"format": 1')]:
+    for name, old in [("config.yaml", "format 2"), ("metrics.json", '"format": 2')]:
         (folder / name).write_text((folder / name).read_text().replace(old, old + "0"))
     for action in (lambda: train_tiny("lgc", data=data, out=folder), lambda: dcase_lgc.compare(folder)):
-        with pytest.raises(UserError, match=r"format 10.*Upgrade"):
+        with pytest.raises(UserError, match=r"format 20.*Upgrade"):
             action()

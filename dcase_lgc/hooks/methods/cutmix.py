@@ -1,30 +1,16 @@
 """LGC's local consistency (Li et al., equations 1 to 3)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
 from dcase_lgc.config.schema import Fraction
-from dcase_lgc.hooks import Batch, Hook, Section, Step, View
-from dcase_lgc.hooks.batch import beside
+from dcase_lgc.hooks import Hook, Section, Step, View
+from dcase_lgc.hooks.batch import Cut, beside
 from dcase_lgc.hooks.functional import random_spans
-
-
-@dataclass(frozen=True)
-class Cut:
-    partners: Tensor  # [clips]
-    pasted: Tensor  # [clips, frames]: true where a frame comes from the partner
-
-    def __call__(self, x: Tensor, subsample: int = 1) -> Tensor:
-        """CM of equations 1 and 2, for `[clips, any, time]` with `subsample` steps to a frame."""
-        frame_of_step = (torch.arange(x.shape[2], device=x.device) // subsample).clamp(max=self.pasted.shape[1] - 1)
-        by_time = x.transpose(1, 2)
-        return torch.where(self.pasted[:, frame_of_step, None], by_time[self.partners], by_time).transpose(1, 2)
 
 
 def local_consistency(student_on_mixed: Tensor, teacher: Tensor, cut: Cut) -> Tensor:
@@ -57,9 +43,7 @@ class CutMixConsistency(Hook):
         shares = self.rng.uniform(self.options.shortest, self.options.longest, (clips, 1))
         pasted = random_spans(self.rng, np.rint(shares * frames).astype(np.int64), frames)
         cut = Cut(beside(batch.mel, self.rng.permutation(clips)), beside(batch.mel, pasted))
-        mel = cut(batch.mel, self.setup.config.data.net_subsample)
-        # A mixed clip may join parts of different kinds, so it counts as unlabelled.
-        return Mixed(cut, step.view(Batch(mel, batch.frame_labels, batch.clip_labels, (0, 0, clips))))
+        return Mixed(cut, step.view(batch.cut(cut)))
 
     def losses(self, step: Step) -> dict[str, Tensor]:
         if not self.options.weight:

@@ -4,10 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from dcase_lgc.config.schema import Role
-from dcase_lgc.hooks import Hook, Section
+from dcase_lgc.hooks import Batch, Hook, Section
 from dcase_lgc.hooks.batch import beside
 
 Kind = Literal["linear", "step"]
@@ -41,8 +40,9 @@ def draw_gains_db(clips: int, bins: int, kind: Kind, rng: np.random.Generator) -
     return np.stack([np.interp(np.arange(bins), edges, gains) for gains in at_edges])
 
 
-def equalise(mel: Tensor, kind: Kind, rng: np.random.Generator) -> Tensor:
-    return mel * beside(mel, 10 ** (draw_gains_db(len(mel), mel.shape[1], kind, rng) / 20))[:, :, None]
+def equalise(batch: Batch, shape: Kind, rng: np.random.Generator) -> Batch:
+    gains = beside(batch.mel, 10 ** (draw_gains_db(len(batch), batch.mel.shape[1], shape, rng) / 20))
+    return batch.map_inputs(lambda kind, x: kind.equalise(x, gains))
 
 
 class FilterAugment(Hook):
@@ -53,5 +53,5 @@ class FilterAugment(Hook):
     order = 30
     augments = True
 
-    def change_view(self, mel: Tensor, role: Role) -> Tensor:
-        return equalise(mel, self.options.kind, self.rng)
+    def change_inputs(self, batch: Batch, role: Role) -> Batch:
+        return equalise(batch, self.options.kind, self.rng)

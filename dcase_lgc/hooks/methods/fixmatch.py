@@ -8,7 +8,8 @@ from torch import Tensor
 
 from dcase_lgc.config.schema import Fraction
 from dcase_lgc.hooks import Hook, Section, Step
-from dcase_lgc.hooks.functional import bce, roll_clips, roll_time
+from dcase_lgc.hooks.batch import roll
+from dcase_lgc.hooks.functional import bce
 from dcase_lgc.hooks.methods.filteraug import equalise
 from dcase_lgc.hooks.methods.specaug import Masks, mask
 from dcase_lgc.hooks.methods.time_shift import normal_shifts
@@ -45,19 +46,18 @@ class FixMatch(Hook):
     def losses(self, step: Step) -> dict[str, Tensor]:
         options, config = self.options, self.setup.config
         clips = step.batch.only("unlabelled")
-        # Neither view goes through `change_view`: the weak one must stay weak, and the strong one has its own masks.
-        if step.main.is_changed("student"):
+        # Neither view goes through other hooks: the weak one must stay weak, and the strong one has its own masks.
+        if step.main.inputs("student") is not step.main.unchanged:
             with torch.no_grad():
-                weak_view = step.run("student", step.frontend(clips.mel))
+                weak_view = step.run("student", clips.scaled())
         else:
             weak_view = step.main.student.part(step.batch.unlabelled)
         shifts = normal_shifts(len(clips), options.shift_seconds / config.frame_seconds, self.rng)
-        mel = roll_time(clips, shifts, config.data.net_subsample).mel
-        mel = mask(equalise(mel, "linear", self.rng), options.masks, self.rng)
-        strong_view = step.run("student", step.frontend(mel))
+        augmented = mask(equalise(clips.roll(shifts), "linear", self.rng), options.masks, self.rng)
+        strong_view = step.run("student", augmented.scaled())
         pairs = {"clips": (strong_view.clips, weak_view.clips.detach())}
         if options.frames:
-            pairs["frames"] = (strong_view.frames, roll_clips(weak_view.frames.detach(), shifts))
+            pairs["frames"] = (strong_view.frames, roll(weak_view.frames.detach(), shifts))
         terms = {}
         for level, (scores, guesses) in pairs.items():
             positives, negatives = pseudo_labels(guesses, options.lower, options.upper)

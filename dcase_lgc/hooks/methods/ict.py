@@ -5,8 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dcase_lgc.hooks import Hook, Section, Step
-from dcase_lgc.hooks.batch import beside
-from dcase_lgc.hooks.functional import mix
+from dcase_lgc.hooks.batch import beside, mix
 
 
 class InterpolationConsistency(Hook):
@@ -18,11 +17,11 @@ class InterpolationConsistency(Hook):
     needs_parts = ("unlabelled",)
 
     def losses(self, step: Step) -> dict[str, Tensor]:
-        inputs = step.main.inputs("student")[step.batch.unlabelled]
+        clips = step.main.inputs("student").only("unlabelled")
         teacher = step.main.teacher.part(step.batch.unlabelled)
-        own_share = self.rng.beta(self.options.alpha, self.options.alpha)
-        partners = beside(inputs, self.rng.permutation(len(inputs)))
-        student = step.run("student", mix(inputs, partners, own_share))
+        own_share = beside(clips.mel, self.rng.beta(self.options.alpha, self.options.alpha))
+        partners = beside(clips.mel, self.rng.permutation(len(clips)))
+        student = step.run("student", clips.mix(partners, own_share))
         return {
             "frames": step.consistency_weight * F.mse_loss(student.frames, mix(teacher.frames, partners, own_share)),
             "clips": step.consistency_weight * F.mse_loss(student.clips, mix(teacher.clips, partners, own_share)),

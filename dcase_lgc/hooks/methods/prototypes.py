@@ -90,7 +90,7 @@ class PrototypeContrast(Hook):
         self.register_buffer("prototypes", torch.zeros(classes, options.per_class, options.size))
         self.register_buffer("ready", torch.zeros(classes, dtype=torch.bool))
         self.register_buffer("frames_seen", torch.zeros(classes))
-        self.is_active = False
+        self.is_active, self._attracted = False, list[tuple[Tensor, Tensor]]()
 
     def project(self, features: Tensor, *, teacher: bool) -> Tensor:
         return F.normalize((self.teacher_projector if teacher else self.projector)(features.flatten(0, 1)), dim=1)
@@ -123,7 +123,7 @@ class PrototypeContrast(Hook):
     def _feeds(self, batch: Batch, teacher: Tensor) -> Tensor:
         """Which frames feed which class's prototypes."""
         if self.options.true_labels:
-            teacher = torch.cat([batch.frame_labels[batch.strong], teacher[batch.strong.stop :]])
+            teacher = torch.where(batch.known_frames, batch.frame_labels, teacher)
         return self._rows(teacher) > self.options.confident
 
     def losses(self, step: Step) -> dict[str, Tensor]:
@@ -135,24 +135,27 @@ class PrototypeContrast(Hook):
         confident = (self._rows(cut(step.main.teacher.frames)) > options.confident) & self.ready
         anchors = confident.any(1)
         if options.selective:
-            is_strong = torch.zeros_like(cut.pasted[:, None])
-            is_strong[step.batch.strong] = True
-            anchors = select_anchors(
-                confident, self._rows(view.student.frames), cut(is_strong).flatten(), options.doubt
-            )
+            is_strong = view.batch.known_frames.any(1).flatten()
+            anchors = select_anchors(confident, self._rows(view.student.frames), is_strong, options.doubt)
         step.log("prototypes/anchor_share", anchors.float().mean())
         step.log("prototypes/classes_ready", self.ready.sum().float())
         features = self.project(view.student.features, teacher=False)
         loss = global_consistency(features, self.prototypes, self.ready, confident, anchors, options.temperature)
+        self._gather(step)
         return {"contrast": options.weight * loss}
 
     @torch.no_grad()
+    def _gather(self, step: Step) -> None:
+        """A step may span several batches, and all their frames count."""
+        teacher = step.main.teacher
+        features, feeds = self.project(teacher.features, teacher=True), self._feeds(step.batch, teacher.frames)
+        self._attracted.append(attracted(features, feeds, self.prototypes))
+
     def before_optimizer_step(self, step: Step) -> None:
         if not self.is_active:
             return
-        teacher = step.main.teacher
-        features, feeds = self.project(teacher.features, teacher=True), self._feeds(step.batch, teacher.frames)
-        sums, counts = attracted(features, feeds, self.prototypes)
+        sums, counts = (torch.stack(each).sum(0) for each in zip(*self._attracted, strict=True))
+        self._attracted.clear()
         if distributed.is_initialized():
             distributed.all_reduce(sums)
             distributed.all_reduce(counts)

@@ -1,17 +1,15 @@
-"""Random consistency training (Shao et al.), with its views built on the mel."""
+"""Random consistency training (Shao et al.), with its views built on the inputs, not the audio."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dcase_lgc.config.schema import PARTS, Config, Features
-from dcase_lgc.features.frontend import band_edges
+from dcase_lgc.config.schema import PARTS, Config
 from dcase_lgc.hooks import Batch, Hook, Step, View
-from dcase_lgc.hooks.batch import beside
-from dcase_lgc.hooks.functional import random_spans, roll_clips, roll_time
+from dcase_lgc.hooks.batch import beside, roll
+from dcase_lgc.hooks.functional import random_spans
 
 PART_WEIGHTS = (0.25, 0.25, 0.5)
 SURE_PRESENT, SURE_ABSENT = 0.95, 0.05
@@ -27,29 +25,18 @@ def draw_sources(batch: Batch, rng: np.random.Generator) -> NDArray[np.int64]:
     return sources
 
 
-def add_clips(batch: Batch, sources: Tensor) -> Batch:
-    # Unrelated sounds add in power.
-    mel = batch.mel.square()[sources].sum(0).sqrt()
-    return Batch(mel, batch.frame_labels[sources].amax(0), batch.clip_labels[sources].amax(0), batch.sizes)
-
-
-def shift_pitch(mel: Tensor, cents: float, feats: Features) -> Tensor:
-    centres = band_edges(feats)[1:-1].numpy()
-    source = np.interp(centres / 2 ** (cents / 1200), centres, np.arange(len(centres)))
-    return beside(mel, np.clip(1 - abs(source[:, None] - np.arange(len(centres))), 0, 1)) @ mel
-
-
 def warp(batch: Batch, config: Config, rng: np.random.Generator) -> tuple[Batch, NDArray[np.int64]]:
     """One random warp, and the delay in frames that it caused."""
-    kind, strength = rng.choice(["delay", "silence", "pitch"]), int(rng.integers(1, 6))
-    delays = np.full(len(batch), round(strength / config.frame_seconds) if kind == "delay" else 0)
-    if kind == "delay":
-        return roll_time(batch, delays, config.data.net_subsample), delays
-    if kind == "pitch":
-        return batch.with_mel(shift_pitch(batch.mel, rng.choice([-50, 50]) * strength, config.feats)), delays
+    effect, strength = rng.choice(["delay", "silence", "pitch"]), int(rng.integers(1, 6))
+    delays = np.full(len(batch), round(strength / config.frame_seconds) if effect == "delay" else 0)
+    if effect == "delay":
+        return batch.roll(delays), delays
+    if effect == "pitch":
+        cents = rng.choice([-50, 50]) * strength
+        return batch.map_inputs(lambda kind, x: kind.shift_pitch(x, cents)), delays
     widths = np.full((len(batch), 5 * strength), round(0.1 * config.data.fs / config.feats.hop_length))
     silenced = beside(batch.mel, random_spans(rng, widths, batch.mel.shape[2]))
-    return batch.with_mel(torch.where(silenced[:, None], batch.mel.amin((1, 2), keepdim=True), batch.mel)), delays
+    return batch.map_inputs(lambda kind, x: kind.silence(x, silenced)), delays
 
 
 def self_consistency(original: Tensor, warped: Tensor, summed: Tensor, loudest_source: Tensor) -> Tensor:
@@ -72,7 +59,7 @@ class RandomConsistency(Hook):
     def _draw(self, step: Step) -> _Views:
         sources = beside(step.batch.mel, draw_sources(step.batch, self.rng))
         warped, delays = warp(step.batch, self.setup.config, self.rng)
-        return _Views(step.view(add_clips(step.batch, sources)), sources, step.view(warped), delays)
+        return _Views(step.view(step.batch.add(sources)), sources, step.view(warped), delays)
 
     def add_views(self, step: Step) -> list[View]:
         views = step.once(self._draw)
@@ -81,7 +68,7 @@ class RandomConsistency(Hook):
     def losses(self, step: Step) -> dict[str, Tensor]:
         views, original = step.once(self._draw), step.main.student
         summed, warped = views.summed.student, views.warped.student
-        delayed = roll_clips(original.frames, views.delays)
+        delayed = roll(original.frames, views.delays)
         errors = {
             "frames": self_consistency(delayed, warped.frames, summed.frames, original.frames[views.sources].amax(0)),
             "clips": self_consistency(

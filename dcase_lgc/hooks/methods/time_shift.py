@@ -5,7 +5,6 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeFloat
 
 from dcase_lgc.hooks import Batch, Hook, Section
-from dcase_lgc.hooks.functional import roll_time
 
 
 def normal_shifts(clips: int, deviation_frames: float, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -21,6 +20,5 @@ class TimeShift(Hook):
     augments = True
 
     def change_batch(self, batch: Batch) -> Batch:
-        config = self.setup.config
-        shifts = normal_shifts(len(batch), self.options.deviation_seconds / config.frame_seconds, self.rng)
-        return roll_time(batch, shifts, config.data.net_subsample)
+        deviation = self.options.deviation_seconds / self.setup.config.frame_seconds
+        return batch.roll(normal_shifts(len(batch), deviation, self.rng))
