@@ -42,15 +42,24 @@ class FrontEnd(nn.Module):
     def window(self, audio: Samples, labels: Tensor | None = None, *, padded: bool) -> Windows:
         """One window's unscaled inputs. Short audio is mirrored to its length, or officially `padded` with zeros.
 
-        Frame `labels` follow the sound that is mirrored into a silence.
+        The other inputs and the frame `labels` follow the sound that is mirrored into a silence.
         """
         lacking = (0, self.config.clip_samples - len(audio))
         whole = torch.from_numpy(np.pad(audio, lacking, "constant" if padded or not len(audio) else "reflect"))
-        inputs = {name: kind.compute(whole)[None] for name, kind in self.kinds.items()}
-        mel, sources, audible = self.repair(inputs["mel"][0], whole[: max(1, len(audio))] if padded else whole)
+        mel = self.kinds["mel"].compute(whole)
+        mel, sources, audible = self.repair(mel, whole[: max(1, len(audio))] if padded else whole)
+        others = {name: _moved(kind, whole, sources) for name, kind in self.kinds.items() if name != "mel"}
         moved = torch.empty(0) if labels is None else labels[None, :, sources]
-        return Windows(inputs | {"mel": mel[None]}, moved, audible[None])
+        return Windows({"mel": mel[None], **others}, moved, audible[None])
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Scale each input."""
         return {name: self.kinds[name](x) for name, x in inputs.items()}
+
+
+def _moved(kind: Input, audio: Tensor, sources: Tensor) -> Tensor:
+    x = kind.compute(audio)
+    steps = torch.arange(x.shape[1])
+    frames = (steps // kind.steps_per_frame).long().clamp(max=len(sources) - 1)
+    shifts = ((sources[frames] - frames) * kind.steps_per_frame).round().long()
+    return x.T[(steps + shifts).clamp(0, len(steps) - 1)].T[None]

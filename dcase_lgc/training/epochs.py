@@ -69,9 +69,8 @@ class EpochManager(pl.Callback):
         if is_best:
             progress.best_epoch = progress.epoch
         progress.history.append({"epoch": progress.epoch, "step": progress.step, **figures})
-        self.note = f", loss {figures['loss/total']:.3f}" + f", best objective {progress.best_objective:.3f}" * (
-            progress.best_objective >= 0
-        )
+        best = f", best objective {progress.best_objective:.3f}" if progress.best_objective >= 0 else ""
+        self.note = f", loss {figures['loss/total']:.3f}{best}"
         trainer.should_stop = progress.is_finished
         energy = self.meter.read()
         if trainer.is_global_zero:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -39,11 +40,8 @@ def training_splits(config: Config) -> dict[Part, list[str]]:
 def splits_in_use(config: Config) -> list[str]:
     parts = training_splits(config)
     validates = config.training.validation_interval and ("strong" in parts or is_present(config.data, "synth_val"))
-    return (
-        [name for names in parts.values() for name in names]
-        + ["synth_val"] * bool(validates or config.postprocess.awaits_tuning)
-        + ["test"] * config.training.test
-    )
+    scored = {"synth_val": validates or config.postprocess.awaits_tuning, "test": config.training.test}
+    return [*chain(*parts.values()), *filter(scored.get, scored)]
 
 
 @dataclass(frozen=True)
@@ -152,13 +150,15 @@ def _how_to_go_without(config: Config, absent: list[str]) -> str:
         0 if set(parts.get(part, [])) & set(absent) else share
         for part, share in zip(PARTS, config.training.batch_size, strict=True)
     ]
-    settings = [f"'training.batch_size={shares}'"] * (tuple(shares) != config.training.batch_size)
-    if "synth_val" in absent:
-        settings += ["training.validation_interval=0", *["postprocess.filter=boxes"] * config.postprocess.awaits_tuning]
-    settings += ["training.test=false"] * ("test" in absent)
+    needed = {
+        f"'training.batch_size={shares}'": tuple(shares) != config.training.batch_size,
+        "training.validation_interval=0": "synth_val" in absent,
+        "postprocess.filter=boxes": "synth_val" in absent and config.postprocess.awaits_tuning,
+        "training.test=false": "test" in absent,
+    }
     if not any(shares[:2]):
         return "No labelled training split was found. --data must name the folder that holds audio/ and metadata/."
-    return f"Correct the paths or, to go without {abridged(absent)}, add --set {' --set '.join(settings)}."
+    return f"Correct the paths or, to go without {abridged(absent)}, add --set {' --set '.join(filter(needed.get, needed))}."
 
 
 def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:

@@ -177,3 +177,12 @@ def test_a_clip_that_is_barely_too_long_is_cached(own_data, baseline):
     rewrite([far], lambda audio: np.tile(audio, 2))
     plan = plan_tiny(data=own_data, baseline=baseline)
     assert Clips(plan.corpus.splits["synth"], plan.config, plan.host).is_cached[:3].tolist() == [True, False, True]
+
+
+def test_other_inputs_follow_the_mel_into_a_silence():
+    frontend, audio = FrontEnd(load_config(), ["waveform"]), background(0)
+    audio[3 * RATE : 5 * RATE] = 0
+    inputs, sources, _ = frontend.window(audio, torch.arange(156)[None], padded=False)
+    frames = torch.from_numpy(audio)[: 156 * 1024].view(156, 1024)
+    assert torch.equal(inputs["waveform"][0, 0, : 156 * 1024].view(156, 1024), frames[sources[0, 0]])
+    assert frames[sources[0, 0]].any(1).all()
