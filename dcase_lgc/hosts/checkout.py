@@ -62,10 +62,11 @@ def import_checkout(root: Path) -> Checkout:
     sys.path[:0] = [str(root), str(root / RECIPE)]
     importlib.invalidate_caches()
     stand_ins = _stand_ins()
-    sys.modules.update(stand_ins)
     try:
         with patch.object(sys, "dont_write_bytecode", True), warnings.catch_warnings(action="ignore"):
             scorers.load("dcase_util")
+            importlib.import_module("pytorch_lightning")  # it may load transformers, which looks for torchaudio
+            sys.modules.update(stand_ins)
             for name, module in _MODULES.items():
                 getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, SyntaxError) as error:
@@ -73,7 +74,7 @@ def import_checkout(root: Path) -> Checkout:
     finally:
         # Only the checkout's modules hold a stand-in; other libraries must still see that torchaudio is absent.
         for name in stand_ins:
-            del sys.modules[name]
+            sys.modules.pop(name, None)
     modules = {name: module for name, module in sys.modules.items() if _is_from_checkout(name)}
     _adapt(modules)
     source = b"".join((root / file).read_bytes().replace(b"\r\n", b"\n") for file in _DATA_SOURCES)

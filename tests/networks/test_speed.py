@@ -140,17 +140,23 @@ class Reshaping(nn.Module):
 def test_other_layers_keep_their_order_and_their_outputs_layout():
     config = load_config(TINY)
     network = open_host().network(config)
-    network.cnn = Reshaping()
+    network.cnn.cnn = Reshaping()
     expected = probe_output(network, config)
     speed_up(network, config, CPU)
-    assert type(network.cnn.layers) is Stack
-    assert [type(layer) for layer in network.cnn.layers] == [nn.Conv2d, BitDropout, nn.Conv2d, BitDropout, nn.MaxPool2d]
+    assert type(network.cnn.cnn.layers) is Stack
+    assert [type(layer) for layer in network.cnn.cnn.layers] == [
+        nn.Conv2d,
+        BitDropout,
+        nn.Conv2d,
+        BitDropout,
+        nn.MaxPool2d,
+    ]
     torch.testing.assert_close(probe_output(network, config), expected)
 
 
 def test_mixed_precision_is_refused_where_it_would_do_nothing():
     config = load_config(TINY, settings={"training.precision": "bf16-mixed"})
     network = open_host().network(config)
-    network.cnn = nn.Conv2d(1, 8, (2, 16), 2)
+    network.cnn.cnn = nn.Conv2d(1, 8, (2, 16), 2)
     with pytest.raises(UserError, match=r"training\.precision"):
         speed_up(network, config, CPU)
