@@ -30,7 +30,7 @@ FAULTS = {
         ("teacher = step.main.teacher\n", "teacher = step.main.student\n", "lgc"),
         ("teacher=True), self._feeds(step.batch", "teacher=False), self._feeds(step.batch", "lgc"),
         ("self._feeds(step.batch, teacher.frames)", "self._feeds(step.batch, step.main.student.frames)", "no_mp"),
-        ("def before_optimizer_step", "def after_optimizer_step", "lgc"),
+        ("self._attracted.clear()", "pass", "lgc"),
         ('epoch.survey("teacher")', 'epoch.survey("student")', "lgc"),
         ("epoch.index >= first", "epoch.index > first", "lgc"),
         ("(self.frames_seen >= self.options.per_class) | ", "", "lgc"),

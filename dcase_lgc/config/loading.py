@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dcase_lgc.config.documents import parse_yaml, read_yaml, validate
 from dcase_lgc.config.layout import AUDIO, paths_under
-from dcase_lgc.config.schema import NO_EMBEDDINGS, PATH_KEYS, Config
+from dcase_lgc.config.schema import PATH_KEYS, Config
 from dcase_lgc.errors import UserError, suggest
 from dcase_lgc.files import PathLike
 
@@ -108,9 +108,17 @@ def root_layer(root: PathLike, source: str = "--data") -> Layer:
 
 
 def _anchor_paths(layer: Layer, base: Path) -> Layer:
-    for section, key in [("training", "init_from"), *(("data", key) for key in PATH_KEYS)]:
+    for section, key in [
+        ("training", "init_from"),
+        ("pretrained", "extracted_embeddings_dir"),
+        *(("data", key) for key in PATH_KEYS),
+    ]:
         if layer.has(section, key) and isinstance(value := layer.values[section][key], str | os.PathLike):
             layer.values[section][key] = os.path.abspath(base / Path(value).expanduser())
+    if layer.has("pretrained", "model"):  # a folder, or else a name
+        folder = base / Path(str(layer.values["pretrained"]["model"])).expanduser()
+        if any(folder.glob("*.safetensors")):
+            layer.values["pretrained"]["model"] = os.path.abspath(folder)
     return layer
 
 
@@ -126,8 +134,6 @@ def merge(layers: Sequence[Layer]) -> Config:
                 withdrawn = {_WITHDRAWS.get(key) for key in sections[name]}
                 merged[name] = {key: value for key, value in merged[name].items() if key not in withdrawn}
         merged = overlay(merged, _with_batch_shares(sections, merged))
-    if "pretrained" in merged:
-        raise UserError(f"{describe_key(layers, ['pretrained'])}: {NO_EMBEDDINGS}.")
     return validate(Config, merged, lambda path: describe_key(layers, path), _ADVICE)
 
 

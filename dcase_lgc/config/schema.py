@@ -18,7 +18,6 @@ from pydantic import (
 
 MOST_CLASSES = 1000
 LONGEST_TRAINING_CLIP_SECONDS = 600
-NO_EMBEDDINGS = "pretrained embeddings are not supported. Use that recipe's default.yaml, or a model trained with it"
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
@@ -182,14 +181,16 @@ class Network(Section):
     dropout_recurrent: DropRate = 0
     basis_kernels: Annotated[int, Field(ge=1, le=64)] = 1
     extra: dict[str, Any] = {}
-    use_embeddings: Literal[False] = Field(default=False, exclude=True)  # here so that the 2023 conf loads
+    use_cnn: bool = True
+    use_embeddings: bool = False
+    embedding_size: Annotated[int, Field(ge=1, le=65536)] = 768
+    embedding_type: Literal["frame", "global"] = "frame"
+    aggregation_type: Literal["pool1d", "interpolate", "frame", "global"] | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _takes_no_embeddings(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("use_embeddings") is True:
-            raise ValueError(NO_EMBEDDINGS)
-        return given
+    @property
+    def fusion(self) -> str:
+        """The 2022 conf has no `aggregation_type`."""
+        return self.aggregation_type or self.embedding_type
 
     @model_validator(mode="after")
     def _describes_every_block(self) -> Self:
@@ -197,6 +198,26 @@ class Network(Section):
             if len(getattr(self, key)) != len(self.nb_filters):
                 raise ValueError(f"{key} needs one entry for each of the {len(self.nb_filters)} in nb_filters")
         return self
+
+
+class Pretrained(Section):
+    model: str | None = None
+    family: str | None = None
+    layers: Annotated[int, Field(ge=1, le=64)] = 4
+    freezed: bool = True
+    lr_share: PositiveFloat = 0.1
+    lr_decay: Annotated[float, Field(gt=0, le=1)] = 0.6
+    resolved: dict[str, Any] = {}
+    """What `train` found under that name: the weights' checksum, and what rebuilds the encoder without its files."""
+    extracted_embeddings_dir: Path | None = None
+    e2e: bool = False
+    url: str | None = None  # ignored, as is `dest`; here so that the official conf loads
+    dest: str | None = None
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether we run the encoder, rather than read what the official scripts extracted."""
+        return self.model is not None and self.extracted_embeddings_dir is None
 
 
 class Boxes(Section):
@@ -239,6 +260,7 @@ class Config(Section):
     opt: Optimiser = Optimiser()
     feats: Features = Features()
     net: Network = Network()
+    pretrained: Pretrained = Pretrained()
     hooks: dict[str, dict[str, Any] | None] = {"mean_teacher": {}, "mixup": {}}
     postprocess: PostProcess = PostProcess()
     classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = []
@@ -249,6 +271,8 @@ class Config(Section):
             raise ValueError("data.fs and feats.sample_rate must be equal")
         if self.clip_frames < 2 or self.feats.n_window > self.clip_samples:
             raise ValueError("data.audio_max_len is too short for feats.n_window, hop_length and net_subsample")
+        if not self.net.use_cnn and not self.pretrained.model:
+            raise ValueError("net.use_cnn: false needs a pretrained.model")
         if len(set(self.classes)) != len(self.classes):
             raise ValueError("classes lists a name twice")
         windows = self.training.median_window

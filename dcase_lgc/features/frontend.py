@@ -1,6 +1,6 @@
 """From a window of audio to all the inputs that a network reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import Samples
+from dcase_lgc.features.embeddings import Embeddings
 from dcase_lgc.features.inputs import Input
 from dcase_lgc.features.mel import band_edges
 from dcase_lgc.features.repair import Repair
 from dcase_lgc.plugins import Registry
 
-INPUTS = Registry("inputs", {"mel": "dcase_lgc.features.mel:Mel", "waveform": "dcase_lgc.features.waveform:Waveform"})
+INPUTS = Registry(
+    "inputs", {name: f"{__package__}.{name}:{name.title()}" for name in ("embeddings", "mel", "waveform")}
+)
 
 
 class Windows(NamedTuple):
@@ -32,23 +35,29 @@ class Windows(NamedTuple):
 class FrontEnd(nn.Module):
     """The mel, which hooks and the repairs go by, and each further input that the network `reads`."""
 
-    def __init__(self, config: Config, reads: Iterable[str] = ()) -> None:
+    def __init__(self, config: Config, reads: Iterable[str] = (), encoder: Mapping[str, Tensor] | None = None) -> None:
+        """`encoder` has the weights of a frozen pretrained one."""
         super().__init__()
         self.kinds: dict[str, Input] = {name: INPUTS.find(name, "net.name")(config) for name in ("mel", *reads)}
         for name, kind in self.kinds.items():
             self.add_module(name, kind)
+        if isinstance(embeddings := self.kinds.get("embeddings"), Embeddings):
+            embeddings.weights = encoder or {}
         self.config, self.repair = config, Repair(config, band_edges(config.feats)[1:-1])
 
-    def window(self, audio: Samples, labels: Tensor | None = None, *, padded: bool) -> Windows:
+    def window(
+        self, audio: Samples, labels: Tensor | None = None, *, padded: bool, only: Collection[str] = ()
+    ) -> Windows:
         """One window's unscaled inputs. Short audio is mirrored to its length, or officially `padded` with zeros.
 
-        The other inputs and the frame `labels` follow the sound that is mirrored into a silence.
+        The other inputs and the frame `labels` follow the sound that is mirrored into a silence. With `only`, no
+        input but those and the mel is made.
         """
         lacking = (0, self.config.clip_samples - len(audio))
         whole = torch.from_numpy(np.pad(audio, lacking, "constant" if padded or not len(audio) else "reflect"))
         mel = self.kinds["mel"].compute(whole)
         mel, sources, audible = self.repair(mel, whole[: max(1, len(audio))] if padded else whole)
-        others = {name: _moved(kind, whole, sources) for name, kind in self.kinds.items() if name != "mel"}
+        others = {name: _moved(self.kinds[name], whole, sources) for name in only or self.kinds if name != "mel"}
         moved = torch.empty(0) if labels is None else labels[None, :, sources]
         return Windows({"mel": mel[None], **others}, moved, audible[None])
 

@@ -1,7 +1,9 @@
 """What a network can read, and how each kind of input answers the augmentations."""
 
+import inspect
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -29,6 +31,8 @@ class Input(nn.Module):
     plugin_group: ClassVar[str] = "inputs"
     steps_per_frame: float = 1
     """Steps to one frame of the labels."""
+    dtype: torch.dtype = torch.float32
+    """Of what `compute` returns."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -38,6 +42,11 @@ class Input(nn.Module):
     def shape(self) -> torch.Size:
         """`[channels, steps]`."""
         return self.compute(torch.zeros(self.config.clip_samples)).shape
+
+    @property
+    def version(self) -> object:
+        """What `compute` depends on besides the audio, so that the cache notices a change. By default, its own file."""
+        return Path(inspect.getfile(self.compute)).read_bytes(), self.config.feats.model_dump()
 
     def compute(self, audio: Tensor) -> Tensor:
         """One window's `[samples]` to `[channels, steps]`, on the CPU. It is cached, so it must draw nothing."""

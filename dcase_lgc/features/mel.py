@@ -47,6 +47,10 @@ class Mel(Input):
             self.register_buffer("mean", torch.zeros(shape))
             self.register_buffer("deviation", torch.ones(shape))
 
+    @property
+    def version(self) -> object:
+        return self.feats.model_dump()
+
     def compute(self, audio: Tensor) -> Tensor:
         spectrum = torch.stft(
             audio, self.feats.n_window, self.feats.hop_length, window=self.window, return_complex=True

@@ -23,7 +23,7 @@ def beside(tensor: Tensor, drawn: ArrayLike) -> Tensor:
 
 def mix(x: Tensor, partners: Tensor, own_shares: Tensor) -> Tensor:
     """Blend each clip of `x` with its partner. `own_shares` is one number, or one for each clip."""
-    return torch.lerp(x[partners], x, own_shares.view(-1, *(1,) * (x.ndim - 1)))
+    return torch.lerp(x[partners], x, own_shares.to(x.dtype).view(-1, *(1,) * (x.ndim - 1)))
 
 
 def roll(x: Tensor, shifts: NDArray[np.int64], length: int | None = None) -> Tensor:

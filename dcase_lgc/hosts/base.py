@@ -15,6 +15,7 @@ from dcase_lgc.errors import UserError
 from dcase_lgc.networks import NETWORKS, Network, Output
 from dcase_lgc.networks.dynamic import make_dynamic
 from dcase_lgc.networks.passes import probe_output
+from dcase_lgc.networks.pretrained import Pretrained
 
 Item = tuple[Tensor, Tensor]
 """A clip's audio, and its labels as `[classes, frames]`. A weak clip's tags are in its first frame."""
@@ -51,6 +52,12 @@ class Host(ABC):
         network = self.build(config)
         if config.net.basis_kernels > 1:
             make_dynamic(network, config.net.basis_kernels)
+        if bool(config.pretrained.model) != ("embeddings" in network.reads):
+            raise UserError(
+                f"pretrained.model must be set if, and only if, the network {config.net.name} reads embeddings."
+            )
+        if config.pretrained.is_computed:
+            network.pretrained = Pretrained(config)
         try:
             output = probe_output(network, config)
         except RuntimeError as error:

@@ -1,25 +1,22 @@
 """A split as inputs and labels: from the cache where that changes nothing, else from the host's data set."""
 
-import inspect
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
 from dcase_lgc.data.splits import Split
-from dcase_lgc.features.cache import cached_records, file_stamps
-from dcase_lgc.features.frontend import INPUTS, FrontEnd, Windows
+from dcase_lgc.features import Input
+from dcase_lgc.features.cache import Store, file_stamps
+from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.files import digest
 from dcase_lgc.hosts.base import Host, Item
-from dcase_lgc.networks import NETWORKS
 
 FEATURE_VERSION = 2
 # A clip that is too long by less than this share has little else to show, so one crop of it is cached.
@@ -41,34 +38,32 @@ def seeded(seed: Sequence[int]) -> Iterator[None]:
 
 
 class Clips:
-    def __init__(self, split: Split, config: Config, host: Host) -> None:
-        self.split, self.config, self.host = split, config, host
-        self.frontend = FrontEnd(config, NETWORKS.find(config.net.name, "net.name").reads)
+    """Each input has a store of its own, so that new labels or another mel leave costly embeddings as they are."""
+
+    def __init__(self, split: Split, frontend: FrontEnd, host: Host) -> None:
+        self.split, self.frontend, self.config, self.host = split, frontend, frontend.config, host
+        config = self.config
         self.samples = np.array([file.samples_at(config.data.fs) for file in split.files.values()])
         is_cropped_anew = self.samples > (1 + _FIXED_CROP_SHARE) * config.clip_samples
         self.is_cached = ~is_cropped_anew & (host.items_are_fixed and config.training.tuned)
         self._rows = np.cumsum(self.is_cached) - 1
-        self._record = np.dtype([
-            *((name, "<f4", tuple(kind.shape[::-1])) for name, kind in self.frontend.kinds.items()),
-            ("_labels", "<f4", (len(config.classes), config.clip_frames)),
-            ("_audible", "?", (config.clip_frames,)),
-        ], align=True)  # fmt: skip
-        self._store = self._open_store() if self.is_cached.any() else np.empty(0, self._record)
+        self.stores = {name: self._store_for(name, kind) for name, kind in frontend.kinds.items()}
         self._resident: dict[str, Tensor] = {}
-        if not self.is_cached.all():
-            _ = self._dataset  # built now, so that loader processes inherit it
 
     def __len__(self) -> int:
         return len(self.split.files)
 
-    @property
-    def stored_bytes(self) -> int:
-        return self._store.nbytes
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each input, `_labels` and `_audible` of the cached clips, mapped from disk. The first use fills the cache."""
+        if not self.is_cached.all():
+            _ = self._dataset  # built now, so that loader processes inherit it
+        filled = [store.open(partial(self._records, name)) for name, store in self.stores.items()]
+        return {key: records[key] for records in filled for key in records.dtype.names or ()}
 
     def keep_on(self, device: torch.device) -> None:
         """Hold a wholly cached split on `device`, so that batches never cross the bus."""
-        for key in self._record.names or ():
-            stored = self._store[key]
+        for key, stored in self.columns.items():
             resident = torch.empty(stored.shape, dtype=torch.tensor(stored[0]).dtype, device=device)
             for start in range(0, len(self), 256):
                 resident[start : start + 256] = torch.from_numpy(stored[start : start + 256].copy())
@@ -80,36 +75,46 @@ class Clips:
             chosen = torch.tensor(indices).to(self._resident["mel"].device, non_blocking=True)
             taken = {key: values[chosen] for key, values in self._resident.items()}
         else:
-            records = [self._store[self._rows[i]] if self.is_cached[i] else self._compute(i, seed) for i in indices]
-            taken = {key: torch.from_numpy(np.stack([r[key] for r in records])) for key in self._record.names or ()}
-        return Windows({name: taken[name].mT for name in self.frontend.kinds}, taken["_labels"], taken["_audible"])
+            clips = [self._cached(i) if self.is_cached[i] else self._compute(i, seed, self.stores) for i in indices]
+            taken = {key: torch.from_numpy(np.stack([clip[key] for clip in clips])) for key in clips[0]}
+        return Windows({name: taken[name].mT for name in self.stores}, taken["_labels"], taken["_audible"])
+
+    def _cached(self, index: int) -> dict[str, np.ndarray]:
+        return {key: column[self._rows[index]] for key, column in self.columns.items()}
 
     @cached_property
     def _dataset(self) -> Dataset[Item]:
         return self.host.dataset(self.split, self.config)
 
-    def _compute(self, index: int, seed: Sequence[int] = ()) -> np.ndarray:
+    def _compute(self, index: int, seed: Sequence[int], names: Collection[str]) -> dict[str, np.ndarray]:
         dataset = self._dataset
         draws = not self.is_cached[index] or self.samples[index] > self.config.clip_samples
         with seeded([*seed, index]) if draws else nullcontext():
             audio, labels = dataset[index]
         length = self.samples[index] if self.host.items_are_fixed else len(np.trim_zeros(audio.numpy(), "b"))
-        inputs, moved, audible = self.frontend.window(audio.numpy()[:length], labels, padded=True)
-        fields = (*(x[0].T for x in inputs.values()), moved[0] if self.split.is_strong else labels, audible[0])
-        return np.array(tuple(field.detach().numpy() for field in fields), self._record)
+        inputs, moved, audible = self.frontend.window(audio.numpy()[:length], labels, padded=True, only=names)
+        targets = {"_labels": moved[0] if self.split.is_strong else labels, "_audible": audible[0]}
+        return {key: x.detach().numpy() for key, x in ({name: x[0].T for name, x in inputs.items()} | targets).items()}
 
-    def _open_store(self) -> np.ndarray:
+    def _store_for(self, name: str, kind: Input) -> Store:
         config, split = self.config, self.split
-        shape = (config.feats.model_dump(), config.data.audio_max_len, config.data.net_subsample, config.classes)
-        table = getattr(config.data, f"{split.name}_tsv", None)
-        slot = digest(self.host.name, split.name, split.folder, table, shape, config.data.repair, self._record)
-        added = [kind for name, kind in self.frontend.kinds.items() if name not in INPUTS.built_in]
-        code = [Path(inspect.getfile(kind.compute)).read_bytes() for kind in added]  # its author may edit it
-        version = digest(FEATURE_VERSION, code, file_stamps(split), split.rows_by_clip())
-        return np.asarray(cached_records(slot, version, self._record, int(self.is_cached.sum()), self._compute_all))
+        fields = [(name, torch.empty(0, dtype=kind.dtype).numpy().dtype, tuple(kind.shape[::-1]))]
+        slot = [self.host.name, split.name, split.folder, config.clip_samples, config.frame_samples, config.data.repair]
+        version = [FEATURE_VERSION, kind.version, file_stamps(split)]
+        if name == "mel":
+            frames = config.clip_frames
+            fields += [("_labels", np.float32, (len(config.classes), frames)), ("_audible", np.bool_, (frames,))]
+            slot += [kind.version, config.classes, getattr(config.data, f"{split.name}_tsv", None)]
+            version.append(split.rows_by_clip())
+        else:  # silences are found on the mel's grid
+            slot += [config.feats.n_window, config.feats.hop_length, config.pretrained.model]
+        record = np.dtype(fields, align=True)
+        return Store(digest(slot, record), digest(version), record, int(self.is_cached.sum()))
 
-    def _compute_all(self) -> Iterator[np.ndarray]:
-        with progress_bar(f"Caching {self.split.name}", int(self.is_cached.sum())) as advance:
-            for index in np.flatnonzero(self.is_cached).tolist():
-                yield self._compute(index)
+    def _records(self, name: str, first: int) -> Iterator[np.ndarray]:
+        store = self.stores[name]
+        with progress_bar(f"Caching the {name} of {self.split.name}", store.count, first) as advance:
+            for index in np.flatnonzero(self.is_cached)[first:].tolist():
+                computed = self._compute(index, (), [name])
+                yield np.array(tuple(computed[key] for key in store.record.names or ()), store.record)
                 advance()

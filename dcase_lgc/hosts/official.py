@@ -36,10 +36,11 @@ class OfficialHost(Host):
         self.items_are_fixed = self.parts.has_known_data_code
 
     def build(self, config: Config) -> Network:
-        if config.net.name != "crnn":
+        if config.net.name != "crnn" or not config.net.use_cnn:
             return super().build(config)
         crnn = self.parts["CRNN"]
-        arguments = config.net.model_dump(exclude={"name", "rnn_layers", "basis_kernels", "extra"})
+        arguments = config.net.model_dump(exclude={"name", "rnn_layers", "basis_kernels", "extra", "use_cnn"})
+        arguments["aggregation_type"] = config.net.fusion
         # The 2022 system masked nothing; later revisions do unless told not to.
         no_masking = {key: 0 for key in ("specaugm_t_p", "specaugm_f_p") if key in inspect.signature(crnn).parameters}
         return _adapted(crnn)(**arguments | {"n_layers_RNN": config.net.rnn_layers} | no_masking | config.net.extra)
@@ -108,15 +109,19 @@ def _adapted(crnn: Any) -> Any:
     """The checkout's CRNN under our contract. It returns no features, so they are read off two of its layers."""
 
     class Adapted(crnn):
-        reads, run = Network.reads, Network.run
+        inputs, run = Network.inputs, Network.run
 
-        def forward(self, mel: Tensor) -> Output:
+        @property
+        def reads(self) -> tuple[str, ...]:
+            return ("mel", "embeddings") if self.use_embeddings else ("mel",)
+
+        def forward(self, mel: Tensor, embeddings: Tensor | None = None) -> Output:
             seen: dict[str, Tensor] = {}
             with (
                 self.rnn.register_forward_hook(lambda _, __, states: seen.update(states=states)),
                 self.dense.register_forward_pre_hook(lambda _, given: seen.update(features=given[0])),
             ):
-                return Output(*super().forward(mel), **seen)
+                return Output(*super().forward(mel, embeddings=embeddings), **seen)
 
     return Adapted
 

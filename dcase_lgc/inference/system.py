@@ -27,7 +27,16 @@ from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
 from dcase_lgc.networks.passes import refit_norms
 from dcase_lgc.networks.speed import speed_up
 
-_FIXED_BY_TRAINING = ("net.", "feats.", "scaler.", "classes", "data.fs", "data.audio_max_len", "data.net_subsample")
+_FIXED_BY_TRAINING = (
+    "net.",
+    "pretrained.",
+    "feats.",
+    "scaler.",
+    "classes",
+    "data.fs",
+    "data.audio_max_len",
+    "data.net_subsample",
+)
 _PROBE_TOLERANCE = 2e-3
 
 
@@ -57,10 +66,11 @@ class Member:
 
     def with_refitted_norms(self, split: Split, host: Host, count: int) -> "Member":
         """Batch-norm statistics from `count` of the split's clips, in place of those of the last training batch."""
-        clips, networks, probes = Clips(split, self.config, host), {}, {}
-        chosen = np.random.default_rng(0).permutation(len(clips))[:count].tolist()
+        networks, probes = {}, {}
+        chosen = np.random.default_rng(0).permutation(len(split.files))[:count].tolist()
         for role in self.checkpoint.networks:
             detector = self.detector(host, role)
+            clips = Clips(split, detector.frontend, host)
             batches = batched(chosen, self.config.training.batch_size_val)
             refit_norms(detector.network, (detector.scaled(clips.take(batch).inputs) for batch in batches))
             networks[role], probes[role] = weights_of(detector.network), probe(detector.network.cpu(), self.config)
@@ -78,7 +88,7 @@ class Member:
             raise UserError(f"{self.path} needs the network '{config.net.name}' of {plugin}. Name that with --plugin.")
         with torch.random.fork_rng(devices=[]):  # the initial weights are drawn, though never used
             network = host.network(config)
-            frontend = FrontEnd(config, network.reads)
+            frontend = FrontEnd(config, network.inputs, self.checkpoint.encoder)
         try:
             frontend.load_state_dict(self.checkpoint.frontend)
             network.load_state_dict(self.checkpoint.networks[role])

@@ -39,6 +39,8 @@ class Checkpoint:
     """The training's `seconds` and `energy`: so far in `last.ckpt`, in all in a finished run's `best.ckpt`."""
     training: dict[str, Any] = field(default_factory=dict)
     """What resuming needs."""
+    encoder: Weights = field(default_factory=dict)
+    """A frozen pretrained encoder, so that predicting needs no download."""
     identity: str = ""
     """Of the training. Every copy and every result of it carries the same."""
     plugin: str = ""

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from dcase_lgc.config.schema import Config, DropRate, Section, Size
 from dcase_lgc.errors import UserError
-from dcase_lgc.networks.contract import Network, Output
-from dcase_lgc.networks.crnn import CNN
+from dcase_lgc.networks.contract import Output
+from dcase_lgc.networks.crnn import FrameNetwork
 
 
 class Block(nn.Module):
@@ -37,7 +37,7 @@ class Block(nn.Module):
         return self.norm(x + self.dropout(self.last(x)) / 2)
 
 
-class Conformer(Network):
+class Conformer(FrameNetwork):
     class Options(Section):
         layers: Annotated[int, Field(ge=1, le=64)] = 2
         heads: Size = 4
@@ -49,11 +49,11 @@ class Conformer(Network):
         size = config.net.nb_filters[-1]
         if size % options.heads:
             raise UserError(f"net.extra.heads: {options.heads} doesn't divide {size}, the last of net.nb_filters.")
-        self.cnn = CNN(config.net)
         self.blocks = nn.Sequential(
             *(Block(size, options.heads, options.kernel_size, options.dropout) for _ in range(options.layers))
         )
         self.add_head(size)
+        self.add_fusion()
 
-    def forward(self, mel: Tensor) -> Output:
-        return self.head(self.blocks(self.cnn(mel)))
+    def forward(self, mel: Tensor, embeddings: Tensor | None = None) -> Output:
+        return self.head(self.blocks(self.frames(mel, embeddings)))

@@ -35,14 +35,23 @@ class Network(nn.Module):
         """Its own conf keys, under `net.extra`."""
 
     plugin_group: ClassVar[str] = "networks"
-    reads: ClassVar[tuple[str, ...]] = ("mel",)
+    reads: tuple[str, ...] = ("mel",)
+    pretrained: Any
+    """With `pretrained.model`, the host adds this module, which makes `embeddings` as `[clips, size, frames]`."""
 
     def __init__(self, options: Any, config: Config) -> None:
         super().__init__()
         self.options, self.config = options, config
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What a batch must hold for it."""
+        source = self.pretrained.source if hasattr(self, "pretrained") else "embeddings"
+        return tuple(source if name == "embeddings" else name for name in self.reads)
+
     def run(self, inputs: Mapping[str, Tensor]) -> Output:
-        return self(*(inputs[name] for name in self.reads))
+        made = {"embeddings": self.pretrained(inputs[self.pretrained.source])} if hasattr(self, "pretrained") else {}
+        return self(*({**inputs, **made}[name] for name in self.reads))
 
     def add_head(self, size: int) -> None:
         """Build the official head, for states of this size."""

@@ -1,8 +1,11 @@
 """The built-in CRNN. Its weights have the official network's names, so checkpoints move between hosts."""
 
 from collections import OrderedDict
+from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dcase_lgc.config import schema
 from dcase_lgc.networks.contract import Network, Output
@@ -46,15 +49,56 @@ class CNN(nn.Module):
         return self.cnn(mel.transpose(1, 2).unsqueeze(1)).transpose(1, 2).flatten(2)
 
 
-class CRNN(Network):
+class FrameNetwork(Network):
+    """The start of both shipped networks: the CNN's frames, joined with any embeddings as in the official CRNN."""
+
+    def __init__(self, options: Any, config: schema.Config) -> None:
+        super().__init__(options, config)
+        self.cnn = CNN(config.net) if config.net.use_cnn else None
+
+    def add_fusion(self) -> None:
+        """Built last, as in the official CRNN, so that a seed gives the same weights."""
+        net = self.config.net
+        size, added = net.nb_filters[-1], net.embedding_size
+        if not net.use_embeddings:
+            return
+        self.reads = ("mel", "embeddings")
+        if net.fusion == "frame":
+            self.frame_embs_encoder, added = nn.GRU(added, 512, batch_first=True, bidirectional=True), 1024
+        if net.fusion in ("frame", "global"):
+            self.shrink_emb, added = nn.Sequential(nn.Linear(added, size), nn.LayerNorm(size)), size
+        self.cat_tf = nn.Linear(added + size if self.cnn else added, size)
+
+    def frames(self, mel: Tensor, embeddings: Tensor | None) -> Tensor:
+        """`[clips, frames, net.nb_filters[-1]]`."""
+        parts = [self.cnn(mel)] if self.cnn else []
+        if embeddings is None:
+            return parts[0]
+        joined = torch.cat([*parts, self._on_frames(embeddings.float(), self.config.clip_frames)], dim=2)
+        return self.cat_tf(self.dropout(joined))
+
+    def _on_frames(self, embeddings: Tensor, frames: int) -> Tensor:
+        match self.config.net.fusion:
+            case "frame":
+                return self.shrink_emb(self.frame_embs_encoder(embeddings.mT)[0][:, -1:]).expand(-1, frames, -1)
+            case "global":
+                return self.shrink_emb(embeddings.mean(2))[:, None].expand(-1, frames, -1)
+            case _ if embeddings.shape[2] == frames:
+                return embeddings.mT
+            case "interpolate":
+                return F.interpolate(embeddings, frames, mode="nearest-exact").mT
+        return F.adaptive_avg_pool1d(embeddings, frames).mT
+
+
+class CRNN(FrameNetwork):
     def __init__(self, options: Network.Options, config: schema.Config) -> None:
         super().__init__(options, config)
-        net, self.cnn = config.net, CNN(config.net)
+        net = config.net
         sizes = (net.nb_filters[-1], net.n_RNN_cell, net.rnn_layers)
-        self.rnn = nn.ModuleDict(
-            {"rnn": nn.GRU(*sizes, batch_first=True, dropout=net.dropout_recurrent, bidirectional=True)}
-        )
+        gru = nn.GRU(*sizes, batch_first=True, dropout=net.dropout_recurrent, bidirectional=True)
+        self.rnn = nn.ModuleDict({"rnn": gru})
         self.add_head(2 * net.n_RNN_cell)
+        self.add_fusion()
 
-    def forward(self, mel: Tensor) -> Output:
-        return self.head(self.rnn["rnn"](self.cnn(mel))[0])
+    def forward(self, mel: Tensor, embeddings: Tensor | None = None) -> Output:
+        return self.head(self.rnn["rnn"](self.frames(mel, embeddings))[0])

@@ -51,8 +51,8 @@ def refit_norms(network: Network, batches: Iterable[Mapping[str, Tensor]]) -> No
 
 def probe_inputs(network: Network, config: Config) -> dict[str, Tensor]:
     """Fixed inputs. Checkpoints store the answer to them, so they come from a formula and never change."""
-    kinds, device = FrontEnd(config, network.reads).kinds, next(network.parameters()).device
-    indices = {name: torch.arange(kinds[name].shape.numel()).view(1, *kinds[name].shape) for name in network.reads}
+    kinds, device = FrontEnd(config, network.inputs).kinds, next(network.parameters()).device
+    indices = {name: torch.arange(kinds[name].shape.numel()).view(1, *kinds[name].shape) for name in network.inputs}
     return {name: ((index * index * 37 + index * 11) % 1009 / 1008).to(device) for name, index in indices.items()}
 
 

@@ -57,7 +57,7 @@ class _Space:
 def _single_class_frames(system: System, split: Split) -> tuple[Tensor, Tensor]:
     """Features and labels of the test frames in which exactly one class sounds, in a fixed random order."""
     detector, rng = system.detectors[0], np.random.default_rng(0)
-    clips, features, labels = Clips(split, detector.config, system.host), [], []
+    clips, features, labels = Clips(split, detector.frontend, system.host), [], []
     for batch in batched(rng.permutation(len(clips)).tolist(), detector.config.training.batch_size_val):
         inputs, active, _ = clips.take(batch)
         alone = active.sum(1) == 1

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.config.loading import updated
@@ -15,7 +16,8 @@ from dcase_lgc.data.annotations import median_lengths
 from dcase_lgc.data.corpus import Corpus, gather_corpus
 from dcase_lgc.data.splits import Split, is_present
 from dcase_lgc.errors import Problems, UserError, abridged
-from dcase_lgc.features.cache import audio_checksums
+from dcase_lgc.features.cache import audio_checksums, require_room
+from dcase_lgc.features.encoders.loading import pretrained_weights, resolve_encoder
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import digest
 from dcase_lgc.hooks import Setup
@@ -62,7 +64,8 @@ class Plan:
             raise UserError("The tables in use hold no label, so there is nothing to learn.")
         found = {"classes": corpus.classes, "net.nclass": len(corpus.classes)}
         found["data.padded_seconds"] = config.data.padded_seconds or _padded_seconds(config, corpus)
-        plan = cls(updated(config, found), host, corpus)
+        config = updated(config, found)
+        plan = cls(resolve_encoder(config) if config.pretrained.is_computed else config, host, corpus)
         if config.postprocess.filter == "classwise_median" and (
             lacking := set(corpus.classes) - set(plan.event_seconds)
         ):
@@ -95,6 +98,11 @@ class Plan:
         tables = [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
         return {"data": digest(tables), "audio": digest(list(map(audio_checksums, splits)))}
 
+    @cached_property
+    def frozen_encoder(self) -> dict[str, Tensor]:
+        pretrained = self.config.pretrained
+        return pretrained_weights(self.config) if pretrained.is_computed and pretrained.freezed else {}
+
     def network(self) -> Network:
         torch.manual_seed(self.config.training.seed)
         network = self.host.network(self.config)
@@ -106,7 +114,9 @@ class Plan:
     def assemble(self, *, is_fresh: bool = True) -> tuple[Task, Validator]:
         """Build the models and hooks, which may still refuse, and then fill the feature cache."""
         config, student = self.config, self.network()
-        frontend = FrontEnd(config, student.reads)
+        frontend = FrontEnd(config, student.inputs, self.frozen_encoder)
+        if config.pretrained.is_computed and not config.pretrained.freezed and is_fresh:
+            student.pretrained.encoder.load_state_dict(pretrained_weights(config))
         if config.training.init_from and is_fresh:
             start_from(config.training.init_from, student, config, self.host)
         tags = pd.concat(
@@ -115,7 +125,10 @@ class Plan:
         counts = tags["event_label"].value_counts().reindex(config.classes, fill_value=0).tolist()
         hooks = build_hooks(Setup(config, probe_output(student, config).features.shape[2], counts))
 
-        clips = {name: Clips(split, config, self.host) for name, split in self.corpus.splits.items() if name != "test"}
+        clips = {name: Clips(split, frontend, self.host) for name, split in self.corpus.splits.items()}
+        require_room(store for split in clips.values() for store in split.stores.values())
+        for split in clips.values():
+            _ = split.columns
         parts: dict[Part, list[Entry]] = {
             part: [(clips[name], index) for name in names for index in range(len(clips[name]))]
             for part, names in training_splits(config).items()
@@ -158,7 +171,8 @@ def _how_to_go_without(config: Config, absent: list[str]) -> str:
     }
     if not any(shares[:2]):
         return "No labelled training split was found. --data must name the folder that holds audio/ and metadata/."
-    return f"Correct the paths or, to go without {abridged(absent)}, add --set {' --set '.join(filter(needed.get, needed))}."
+    settings = " --set ".join(filter(needed.get, needed))
+    return f"Correct the paths or, to go without {abridged(absent)}, add --set {settings}."
 
 
 def _size_problems(config: Config, corpus: Corpus, ranks: int) -> list[str]:

@@ -51,6 +51,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
                 last or Checkpoint({}, {}, event_seconds=plan.event_seconds, demo=demo, identity=uuid.uuid4().hex),
                 config=plan.config.as_dict(),
                 training={"identity": identity},
+                encoder=plan.frozen_encoder,
                 plugin=NETWORKS.file_of(plan.config.net.name),
             )
             manager = EpochManager(plan, task, validator, folder, start)
@@ -94,7 +95,7 @@ def fit(
 
 
 def _keep_features_on(device: torch.device, task: Task) -> None:
-    needed = sum(clips.stored_bytes for clips in task.loader.sources)
+    needed = sum(column.nbytes for clips in task.loader.sources for column in clips.columns.values())
     if task.loader.is_cached and needed < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
         for clips in task.loader.sources:
             clips.keep_on(device)

@@ -1,6 +1,7 @@
 """The Lightning module. On the official host it is mixed into the checkout's `SEDTask4`."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -66,8 +67,12 @@ class Task(pl.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         settings = self.config.opt
         kind = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        self.opt = kind(trained, settings.lr, weight_decay=settings.weight_decay, fused=self.config.training.tuned)
+        shares = self.sed_student.pretrained.rate_shares() if self.config.pretrained.is_computed else {}
+        by_share = defaultdict(list)
+        for parameter in filter(lambda parameter: parameter.requires_grad, self.parameters()):
+            by_share[shares.get(parameter, 1)].append(parameter)
+        groups = [{"params": parameters, "share": share} for share, parameters in by_share.items()]
+        self.opt = kind(groups, settings.lr, weight_decay=settings.weight_decay, fused=self.config.training.tuned)
         if self.optimizer_state:
             self.opt.load_state_dict(self.optimizer_state)
         return self.opt
@@ -102,7 +107,7 @@ class Task(pl.LightningModule):
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.progress.step += 1
         for group in optimizer.param_groups:
-            group["lr"] = self.schedule.learning_rate(self.progress.step)
+            group["lr"] = self.schedule.learning_rate(self.progress.step) * group.get("share", 1)
         for hook in self.methods.values():
             hook.before_optimizer_step(self.step)
         self._update_teacher()

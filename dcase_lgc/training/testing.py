@@ -30,7 +30,7 @@ from dcase_lgc.training.energy import Energy, EnergyMeter
 def predict_split(detectors: Sequence[Detector], split: Split, host: Host) -> Scores:
     """The test split keeps the official padding. Validation is taken as `predict` would, which its thresholds serve."""
     padded = split.name == "test"
-    return average([d.scores(d.predict_clips(Clips(split, d.config, host), padded=padded)) for d in detectors])
+    return average([d.scores(d.predict_clips(Clips(split, d.frontend, host), padded=padded)) for d in detectors])
 
 
 def save_test_scores(raw: Mapping[str, Scores], reference: Reference, folder: Path) -> None:

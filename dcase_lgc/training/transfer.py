@@ -18,7 +18,8 @@ def start_from(model: Path, network: nn.Module, config: Config, host: Host) -> N
     """Take each weight of the model's reported network that fits. Those that belong to a class go by its name."""
     checkpoint = Checkpoint.read(checkpoint_paths(model)[0])
     role, known = checkpoint.config.get("training", {}).get("report", "student"), checkpoint.config.get("classes", [])
-    stored, shared = checkpoint.networks[role], [name for name in config.classes if name in known]
+    frozen = {f"pretrained.encoder.{name}": weights for name, weights in checkpoint.encoder.items()}
+    stored, shared = checkpoint.networks[role] | frozen, [name for name in config.classes if name in known]
     rows, stored_rows = ([classes.index(name) for name in shared] for classes in (config.classes, known))
     with torch.random.fork_rng(devices=[]):  # one class more shows which axes run over the classes
         wider = host.network(updated(config, {"net.nclass": config.net.nclass + 1})).state_dict()

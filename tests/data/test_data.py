@@ -23,13 +23,14 @@ from support import (
 import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.config.layout import AUDIO, paths_under
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import cache_folder
 from dcase_lgc.hosts.clips import Clips
 
 
 def mel_of_first(root, baseline=None, **settings):
     plan = plan_tiny(data=root, baseline=baseline, settings=settings)
-    return Clips(plan.corpus.splits["synth"], plan.config, plan.host).take([0]).inputs["mel"]
+    return Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).take([0]).inputs["mel"]
 
 
 def test_missing_clips_are_counted_everywhere(own_data, baseline, tmp_path, capsys):
@@ -152,7 +153,7 @@ def test_a_long_clip_is_cropped_anew_with_its_labels_and_tested_whole(own_data, 
         append(table_of(own_data, split), f"long_{split}.wav\t1.25\t1.75\tHiss")
     plan, onsets = plan_tiny(data=own_data, baseline=baseline), set()
     for seed in range(4):
-        inputs, labels, _ = Clips(plan.corpus.splits["synth"], plan.config, plan.host).take([0], [seed])
+        inputs, labels, _ = Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).take([0], [seed])
         mel = inputs["mel"].mT
         heard, labelled = int((mel[0].sum(1) > 0).nonzero().min()) / 2, int(labels[0].sum(0).nonzero().min())
         assert abs(heard - labelled) <= 1

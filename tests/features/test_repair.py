@@ -145,11 +145,11 @@ def test_validation_scores_as_predict_does_and_the_test_stage_keeps_the_official
 def test_training_gets_the_repairs_with_labels_that_follow_and_the_official_padding(own_data, baseline):
     short, silent = audio_of(own_data, "synth")[:2]
     plan = plan_tiny(data=own_data, baseline=baseline)
-    before = Clips(plan.corpus.splits["synth"], plan.config, plan.host).take([1])
+    before = Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).take([1])
     rewrite([short], lambda audio: audio[:RATE])
     rewrite([silent], lambda audio: audio * (np.arange(len(audio)) < RATE))
     plan, frontend = plan_tiny(data=own_data, baseline=baseline), FrontEnd(plan.config)
-    taken = Clips(plan.corpus.splits["synth"], plan.config, plan.host).take([0, 1])
+    taken = Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).take([0, 1])
     padded, whole = (
         torch.from_numpy(soundfile.read(p, 2 * RATE, dtype="float32", fill_value=0)[0]) for p in (short, silent)
     )
@@ -176,7 +176,11 @@ def test_a_clip_that_is_barely_too_long_is_cached(own_data, baseline):
     rewrite([barely], lambda audio: np.r_[audio, 0.01])
     rewrite([far], lambda audio: np.tile(audio, 2))
     plan = plan_tiny(data=own_data, baseline=baseline)
-    assert Clips(plan.corpus.splits["synth"], plan.config, plan.host).is_cached[:3].tolist() == [True, False, True]
+    assert Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).is_cached[:3].tolist() == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_other_inputs_follow_the_mel_into_a_silence():

@@ -18,6 +18,7 @@ from support import PROJECT, TINY, UNTESTED, append, audio_of, plan_tiny, replac
 import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.data.demo import synthesise
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hosts import open_host
 from dcase_lgc.hosts.checkout import RECIPE
 from dcase_lgc.hosts.clips import Clips
@@ -110,7 +111,7 @@ def test_both_hosts_yield_the_same_items(checkout, own_data):
     append(table_of(own_data, "synth"), "synth_00001.wav\t1.9\t2.4\tHiss", "synth_00002.wav\t0.064\t0.128\tHiss")
     plans = [plan_tiny(data=own_data, baseline=baseline) for baseline in (None, checkout)]
     for name, split in plans[0].corpus.splits.items():
-        items = [Clips(split, plan.config, plan.host).take(range(len(split.files))) for plan in plans]
+        items = [Clips(split, FrontEnd(plan.config), plan.host).take(range(len(split.files))) for plan in plans]
         torch.testing.assert_close(*items, msg=name)
 
 

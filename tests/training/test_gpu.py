@@ -6,6 +6,7 @@ from support import interrupted_at, plan_tiny, train_tiny
 
 import dcase_lgc
 from dcase_lgc.config.loading import shipped_confs
+from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hosts.clips import Clips
 
 pytestmark = pytest.mark.gpu
@@ -42,7 +43,7 @@ def test_the_loss_is_the_cpus(data):
 
 def test_resident_features_are_the_cached_ones(data):
     plan = plan_tiny(data=data)
-    clips = Clips(plan.corpus.splits["synth"], plan.config, plan.host)
+    clips = Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host)
     cached = clips.take([3, 1])
     clips.keep_on(torch.device("cuda"))
     torch.testing.assert_close(clips.take([3, 1]), cached, check_device=False, rtol=0, atol=0)
