@@ -18,6 +18,7 @@ from support import (
 
 from dcase_lgc.config.loading import load_config, shipped_confs
 
+WITHOUT_A_DOWNLOAD = [name for name in shipped_confs() if not load_config(name).pretrained.model]
 WITH_LGC = [f"lgc+{name}" for name in ("sct", "rct", "filteraug", "fdy", "fixmatch", "class_weights")]
 # The passes of a step, in batches of the student and of the teacher.
 PASSES = {
@@ -32,7 +33,7 @@ PASSES = {
 }
 
 
-@pytest.mark.parametrize("confs", [*shipped_confs(), *WITH_LGC])
+@pytest.mark.parametrize("confs", [*WITHOUT_A_DOWNLOAD, *WITH_LGC])
 def test_it_trains_saves_resumes_and_scores(confs, baseline, data, tmp_path):
     options = {"data": data, "baseline": baseline}
     unbroken = train_tiny(*confs.split("+"), out=tmp_path / "unbroken", settings=UNTESTED, **options)
@@ -71,7 +72,7 @@ def test_fixmatch_labels_without_gradient_when_it_needs_a_pass_of_its_own(data):
     assert passes == [True, False, True]
 
 
-@pytest.mark.parametrize("confs", [name for name in shipped_confs() if name != "small"])
+@pytest.mark.parametrize("confs", [name for name in WITHOUT_A_DOWNLOAD if name != "small"])
 def test_no_step_makes_the_host_wait_for_the_device(confs, data, monkeypatch):
     """A meta tensor has a shape but no values, so reading one, or a shape that depends on one, raises."""
     monkeypatch.setattr("dcase_lgc.training.plan.best_device", lambda: torch.device("meta"))
