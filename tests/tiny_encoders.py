@@ -18,8 +18,10 @@ def tiny_encoder(family, folder, seed=0):
             model = hf.ASTForAudioClassification(hf.ASTConfig(max_length=212, num_mel_bins=36, **sizes))
             extractor = hf.ASTFeatureExtractor(max_length=212, num_mel_bins=36)
         else:
-            config = hf.Wav2Vec2Config(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **sizes)
-            model, extractor = hf.Wav2Vec2ForCTC(config), hf.Wav2Vec2FeatureExtractor()
+            config = hf.Wav2Vec2Config(
+                conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, feat_extract_norm="layer", **sizes
+            )
+            model, extractor = hf.Wav2Vec2ForCTC(config), hf.Wav2Vec2FeatureExtractor(do_normalize=False)
     model.save_pretrained(folder)
     extractor.save_pretrained(folder)
     return folder

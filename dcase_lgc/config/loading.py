@@ -117,7 +117,7 @@ def _anchor_paths(layer: Layer, base: Path) -> Layer:
             layer.values[section][key] = os.path.abspath(base / Path(value).expanduser())
     if layer.has("pretrained", "model"):  # a folder, or else a name
         folder = base / Path(str(layer.values["pretrained"]["model"])).expanduser()
-        if any(folder.glob("*.safetensors")):
+        if any(folder.glob("*.safetensors")) or (folder / "config.json").is_file():
             layer.values["pretrained"]["model"] = os.path.abspath(folder)
     return layer
 
