@@ -27,8 +27,9 @@ _WITHDRAWS = (
     | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
 )
 # A run knows its data by its content, so it may move.
-_OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")}
+_OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")} | {"pretrained.extracted_embeddings_dir"}
 _WITHOUT_EFFECT = {"training.num_workers", "training.backend", "training.enable_progress_bar", "scaler.savepath"}
+_WITHOUT_EFFECT |= {"pretrained.url", "pretrained.dest"}
 # Keys of LGC's own release and of the official network, whose counterparts here go by other names.
 _ADVICE = {
     **{

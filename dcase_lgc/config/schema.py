@@ -18,6 +18,7 @@ from pydantic import (
 
 MOST_CLASSES = 1000
 LONGEST_TRAINING_CLIP_SECONDS = 600
+_OFFICIAL_ENCODERS = ("panns", "ast", "beats")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
@@ -217,7 +218,28 @@ class Pretrained(Section):
     @property
     def is_computed(self) -> bool:
         """Whether we run the encoder, rather than read what the official scripts extracted."""
-        return self.model is not None and self.extracted_embeddings_dir is None
+        return self.model is not None and not self.is_extracted
+
+    @property
+    def is_extracted(self) -> bool:
+        return self.extracted_embeddings_dir is not None
+
+    @model_validator(mode="after")
+    def _can_be_had(self) -> Self:
+        other = "name a Hugging Face model or its folder as pretrained.model, with no extracted_embeddings_dir"
+        if self.is_extracted and not self.model:
+            raise ValueError("extracted_embeddings_dir needs a model, which names the folder within it")
+        if (self.is_extracted or self.model in _OFFICIAL_ENCODERS) and (self.e2e or not self.freezed):
+            raise ValueError(
+                f"e2e: true and freezed: false run the encoder, but of {self.model} only extracted embeddings can be "
+                f"read. Write e2e: false and freezed: true, or {other}"
+            )
+        if self.model in _OFFICIAL_ENCODERS and not self.is_extracted:
+            raise ValueError(
+                f"{self.model} is the official recipe's encoder, which isn't run here. Set extracted_embeddings_dir "
+                f"to the folder that its extract_embeddings.py wrote, or {other}"
+            )
+        return self
 
 
 class Boxes(Section):
@@ -291,11 +313,18 @@ class Config(Section):
     def window_samples(self) -> int:
         """The most audio in one window of a recording."""
         frames = math.ceil((self.data.padded_seconds or self.data.audio_max_len) * self.data.fs / self.frame_samples)
-        return min(self.clip_samples, frames * self.frame_samples)
+        return (
+            self.clip_samples if self.pretrained.is_extracted else min(self.clip_samples, frames * self.frame_samples)
+        )
+
+    @property
+    def repairs(self) -> bool:
+        """Extracted embeddings can't follow a repair, so the mel stays that of the audio which they describe."""
+        return self.data.repair and not self.pretrained.is_extracted
 
     @property
     def pads_short_audio(self) -> bool:
-        return self.data.padded_seconds is not None or not self.data.repair
+        return self.data.padded_seconds is not None or not self.repairs
 
     @property
     def frame_samples(self) -> int:

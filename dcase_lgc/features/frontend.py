@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import Samples
 from dcase_lgc.features.embeddings import Embeddings
+from dcase_lgc.features.extracted import Extracted
 from dcase_lgc.features.inputs import Input
 from dcase_lgc.features.mel import band_edges
 from dcase_lgc.features.repair import Repair
@@ -39,16 +40,20 @@ class FrontEnd(nn.Module):
         """`encoder` has the weights of a frozen pretrained one."""
         super().__init__()
         self.kinds: dict[str, Input] = {name: INPUTS.find(name, "net.name")(config) for name in ("mel", *reads)}
+        if "embeddings" in self.kinds and config.pretrained.is_extracted:
+            self.kinds["embeddings"] = Extracted(config)
         for name, kind in self.kinds.items():
             self.add_module(name, kind)
         if isinstance(embeddings := self.kinds.get("embeddings"), Embeddings):
             embeddings.weights = encoder or {}
+        self.extracted = {name: kind for name, kind in self.kinds.items() if isinstance(kind, Extracted)}
+        self.computed = [name for name in self.kinds if name not in self.extracted]
         self.config, self.repair = config, Repair(config, band_edges(config.feats)[1:-1])
 
     def window(
         self, audio: Samples, labels: Tensor | None = None, *, padded: bool, only: Collection[str] = ()
     ) -> Windows:
-        """One window's unscaled inputs. Short audio is mirrored to its length, or officially `padded` with zeros.
+        """One window's computed inputs, unscaled. Short audio is mirrored to length, or officially zero-`padded`.
 
         The other inputs and the frame `labels` follow the sound that is mirrored into a silence. With `only`, no
         input but those and the mel is made.
@@ -57,7 +62,7 @@ class FrontEnd(nn.Module):
         whole = torch.from_numpy(np.pad(audio, lacking, "constant" if padded or not len(audio) else "reflect"))
         mel = self.kinds["mel"].compute(whole)
         mel, sources, audible = self.repair(mel, whole[: max(1, len(audio))] if padded else whole)
-        others = {name: _moved(self.kinds[name], whole, sources) for name in only or self.kinds if name != "mel"}
+        others = {name: _moved(self.kinds[name], whole, sources) for name in only or self.computed if name != "mel"}
         moved = torch.empty(0) if labels is None else labels[None, :, sources]
         return Windows({"mel": mel[None], **others}, moved, audible[None])
 

@@ -50,7 +50,7 @@ class Repair:
         """Repair one window's `[bands, mel frames]`. If `audio` ends early, the frames of its padding stay."""
         config, step = self.config, self.config.data.net_subsample
         sources, audible = torch.arange(config.clip_frames), torch.ones(config.clip_frames, dtype=torch.bool)
-        if not config.data.repair:
+        if not config.repairs:
             return Repaired(mel, sources, audible)
         silent, mel = self._silent_frames(audio), mel.clone()
         sounding = mel[:, : len(silent)]

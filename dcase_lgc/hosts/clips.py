@@ -14,6 +14,7 @@ from dcase_lgc.console import progress_bar
 from dcase_lgc.data.splits import Split
 from dcase_lgc.features import Input
 from dcase_lgc.features.cache import Store, file_stamps
+from dcase_lgc.features.extracted import Rows
 from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.files import digest
 from dcase_lgc.hosts.base import Host, Item
@@ -38,7 +39,10 @@ def seeded(seed: Sequence[int]) -> Iterator[None]:
 
 
 class Clips:
-    """Each input has a store of its own, so that new labels or another mel leave costly embeddings as they are."""
+    """Each input has a store of its own, so that new labels or another mel leave costly embeddings as they are.
+
+    That of an extracted input is the user's file, which is read where it lies.
+    """
 
     def __init__(self, split: Split, frontend: FrontEnd, host: Host) -> None:
         self.split, self.frontend, self.config, self.host = split, frontend, frontend.config, host
@@ -47,7 +51,9 @@ class Clips:
         is_cropped_anew = self.samples > (1 + _FIXED_CROP_SHARE) * config.clip_samples
         self.is_cached = ~is_cropped_anew & (host.items_are_fixed and config.training.tuned)
         self._rows = np.cumsum(self.is_cached) - 1
-        self.stores = {name: self._store_for(name, kind) for name, kind in frontend.kinds.items()}
+        self.stores = {name: self._store_for(name, frontend.kinds[name]) for name in frontend.computed}
+        self.extracted = {name: Rows(split, config) for name in frontend.extracted}
+        self._names = list(split.files)
         self._resident: dict[str, Tensor] = {}
 
     def __len__(self) -> int:
@@ -77,7 +83,14 @@ class Clips:
         else:
             clips = [self._cached(i) if self.is_cached[i] else self._compute(i, seed, self.stores) for i in indices]
             taken = {key: torch.from_numpy(np.stack([clip[key] for clip in clips])) for key in clips[0]}
-        return Windows({name: taken[name].mT for name in self.stores}, taken["_labels"], taken["_audible"])
+        inputs = {name: taken[name].mT for name in self.stores} | self.read([self._names[i] for i in indices])
+        return Windows(inputs, taken["_labels"], taken["_audible"])
+
+    def read(self, clips: Sequence[str]) -> dict[str, Tensor]:
+        """The extracted inputs of these clips, which hold for every window of them."""
+        return {
+            name: self.frontend.extracted[name].over_time(rows.read(clips)) for name, rows in self.extracted.items()
+        }
 
     def _cached(self, index: int) -> dict[str, np.ndarray]:
         return {key: column[self._rows[index]] for key, column in self.columns.items()}
@@ -99,7 +112,7 @@ class Clips:
     def _store_for(self, name: str, kind: Input) -> Store:
         config, split = self.config, self.split
         fields = [(name, torch.empty(0, dtype=kind.dtype).numpy().dtype, tuple(kind.shape[::-1]))]
-        slot = [self.host.name, split.name, split.folder, config.clip_samples, config.frame_samples, config.data.repair]
+        slot = [self.host.name, split.name, split.folder, config.clip_samples, config.frame_samples, config.repairs]
         version = [FEATURE_VERSION, kind.version, file_stamps(split)]
         if name == "mel":
             frames = config.clip_frames

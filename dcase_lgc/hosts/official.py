@@ -36,7 +36,8 @@ class OfficialHost(Host):
         self.items_are_fixed = self.parts.has_known_data_code
 
     def build(self, config: Config) -> Network:
-        if config.net.name != "crnn" or not config.net.use_cnn:
+        is_global = config.net.use_embeddings and config.net.fusion == "global"  # the checkout's branch for it crashes
+        if config.net.name != "crnn" or not config.net.use_cnn or is_global:
             return super().build(config)
         crnn = self.parts["CRNN"]
         arguments = config.net.model_dump(exclude={"name", "rnn_layers", "basis_kernels", "extra", "use_cnn"})

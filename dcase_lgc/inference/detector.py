@@ -49,10 +49,13 @@ class Detector:
     def scores(self, predicted: Mapping[str, ClipOutput]) -> Scores:
         return Scores(self.config.classes, {clip: predicted[clip].frames for clip in sorted(predicted)})
 
-    def predict_files(self, files: Mapping[str, AudioFile], *, padded: bool = False) -> dict[str, ClipOutput]:
+    def predict_files(
+        self, files: Mapping[str, AudioFile], *, padded: bool = False, among: Clips | None = None
+    ) -> dict[str, ClipOutput]:
         """Windows of different files share a batch, and a long file passes through a batch at a time.
 
         With `padded`, a short file gets the official recipe's zeros even if the model was trained without them.
+        Extracted inputs come from the split that the files are `among`.
         """
         config = self.config
         windows = (
@@ -65,7 +68,9 @@ class Detector:
         with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
                 clips, firsts, features = zip(*batch, strict=True)
-                scores = self._numpy_scores(Windows.join(features))
+                joined = Windows.join(features)
+                joined.inputs.update(among.read(clips) if among else {})
+                scores = self._numpy_scores(joined)
                 for clip, first, values, clip_scores in zip(clips, firsts, *scores, strict=True):
                     frames[clip].append((first, values[: config.window_samples // config.frame_samples]))
                     tags[clip].append(clip_scores)
@@ -83,7 +88,7 @@ class Detector:
         shortest = 0 if padded or config.pads_short_audio else config.clip_samples
         fits = (shortest <= clips.samples) & (clips.samples <= config.window_samples)
         indices = range(len(clips)) if indices is None else indices
-        predicted = self.predict_files(dict(files[i] for i in indices if not fits[i]), padded=padded)
+        predicted = self.predict_files(dict(files[i] for i in indices if not fits[i]), padded=padded, among=clips)
         for batch in batched((i for i in indices if fits[i]), config.training.batch_size_val):
             for index, values, tags in zip(batch, *self._numpy_scores(clips.take(batch)), strict=True):
                 predicted[files[index][0]] = self._clip_output(values, tags, files[index][1])

@@ -74,6 +74,13 @@ class Predictor:
         settings: Settings = (),
     ) -> None:
         self.system = System(models, open_host(baseline), conf_layers(confs) + setting_layers(settings))
+        for member in self.system.members:
+            if member.config.pretrained.is_extracted:
+                raise UserError(
+                    f"{member.path} can't predict on new audio: it reads {member.config.pretrained.model} embeddings "
+                    "that the official script extracted, and they can't be computed here. `evaluate` scores it on a "
+                    "test split that has them. For new audio, train with a Hugging Face model as pretrained.model."
+                )
 
     def predict(self, *audio: PathLike, threshold: float | None = None, padded: bool = False) -> Prediction:
         """Detect events in files, and in all the audio at or below folders. By default, at 0.5 or as tuned.

@@ -63,7 +63,7 @@ class Checkpoint:
             if not isinstance(checkpoint.config, dict) or not isinstance(checkpoint.networks["student"], dict):
                 raise TypeError
         except (KeyError, TypeError, AttributeError):
-            raise UserError(f"{path}: neither a dcase-lgc checkpoint nor one of the official 2022 recipe.") from None
+            raise UserError(f"{path}: neither a dcase-lgc checkpoint nor one of the official recipe.") from None
         return checkpoint
 
 
@@ -94,6 +94,14 @@ def _from_official(content: dict[str, Any]) -> Checkpoint:
     config["training"] = {key: config["training"][key] for key in ("median_window", "seed")}
     config["net"]["rnn_layers"] = config["net"].pop("n_layers_RNN", 2)  # that recipe ignores rnn_layers
     config["net"] = {key: value for key, value in config["net"].items() if not key.startswith("specaugm_")}
+    if given := content["hyper_parameters"].get("pretrained"):
+        # A frozen encoder that ran end to end gave what its extraction gives.
+        folder = given.get("extracted_embeddings_dir") or "embeddings"
+        config["pretrained"] = {
+            "model": given["model"],
+            "freezed": given["freezed"],
+            "extracted_embeddings_dir": folder,
+        }
 
     def under(prefix: str) -> Weights:
         return {

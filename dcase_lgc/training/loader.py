@@ -43,7 +43,7 @@ class BatchLoader(Dataset[Batch]):
 
     @property
     def is_cached(self) -> bool:
-        return all(clips.is_cached.all() for clips in self.sources)
+        return all(clips.is_cached.all() and not clips.extracted for clips in self.sources)
 
     def _plan(self, epoch: int) -> list[list[int]]:
         if not self._planned or self._planned[0] != epoch:

@@ -18,6 +18,7 @@ from dcase_lgc.data.splits import Split, is_present
 from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.features.cache import audio_checksums, require_room
 from dcase_lgc.features.encoders.loading import pretrained_weights, resolve_encoder
+from dcase_lgc.features.extracted import Rows, resolve_extracted
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import digest
 from dcase_lgc.hooks import Setup
@@ -65,6 +66,8 @@ class Plan:
         found = {"classes": corpus.classes, "net.nclass": len(corpus.classes)}
         found["data.padded_seconds"] = config.data.padded_seconds or _padded_seconds(config, corpus)
         config = updated(config, found)
+        if config.pretrained.is_extracted:
+            config = resolve_extracted(config, corpus.splits.values())
         plan = cls(resolve_encoder(config) if config.pretrained.is_computed else config, host, corpus)
         if config.postprocess.filter == "classwise_median" and (
             lacking := set(corpus.classes) - set(plan.event_seconds)
@@ -96,7 +99,10 @@ class Plan:
         """Of what the data holds, not of where it lies."""
         splits = self.corpus.splits.values()
         tables = [(split.name, [file.size for file in split.files.values()], split.rows_by_clip()) for split in splits]
-        return {"data": digest(tables), "audio": digest(list(map(audio_checksums, splits)))}
+        found = {"data": digest(tables), "audio": digest(list(map(audio_checksums, splits)))}
+        if self.config.pretrained.is_extracted:
+            found["embeddings"] = digest([Rows(split, self.config).checksums for split in splits])
+        return found
 
     @cached_property
     def frozen_encoder(self) -> dict[str, Tensor]:

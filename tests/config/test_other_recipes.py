@@ -50,13 +50,27 @@ def test_the_2023_conf_trains_on_its_own_paths_and_its_switches_work(
     assert "dcase_synth" in result.config().data.synth_tsv.parts and True in asked and "Training" not in asked
 
 
-@pytest.mark.parametrize("year", [2022, 2023, 2024])
-def test_embeddings_are_said_to_be_unsupported(checkout, year):
-    with pytest.raises(UserError, match=r"pretrained\.yaml: pretrained: .*not supported") as error:
-        load_config(official(checkout, year, "pretrained.yaml"))
-    assert len(error.value.problems) == 1
-    with pytest.raises(UserError, match="not supported"):
-        load_config(settings={"net": {"use_embeddings": True, "embedding_size": 768}})
+@pytest.mark.parametrize(("year", "model", "fusion"), [(2022, "ast", "frame"), (2023, "beats", "pool1d")])
+def test_a_pretrained_conf_names_embeddings_in_its_recipe(checkout, year, model, fusion):
+    conf = official(checkout, year, "pretrained.yaml")
+    config = load_config(conf)
+    assert (config.pretrained.model, config.net.fusion, config.pretrained.is_computed) == (model, fusion, False)
+    assert config.pretrained.extracted_embeddings_dir == conf.resolve().parents[1] / "embeddings"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model": "panns", "e2e": True}, "only extracted embeddings.*Hugging Face"),
+        ({"model": "ast", "e2e": True, "extracted_embeddings_dir": "a"}, "Write e2e: false"),
+        ({"model": "mine", "freezed": False, "extracted_embeddings_dir": "a"}, "freezed: true"),
+        ({"model": "beats"}, "Set extracted_embeddings_dir"),
+        ({"extracted_embeddings_dir": "a"}, "needs a model"),
+    ],
+)
+def test_an_official_encoder_is_never_run(keys, message):
+    with pytest.raises(UserError, match=f"pretrained: .*{message}"):
+        load_config(settings={"pretrained": keys})
 
 
 def test_the_2023_keys_at_their_defaults_make_no_other_conf():
