@@ -8,40 +8,24 @@ import random
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dcase_lgc.data.bank import mix_data
-    from dcase_lgc.data.check import check_data
-    from dcase_lgc.data.download import download_data
-    from dcase_lgc.errors import RunError, UserError
-    from dcase_lgc.evaluation.saved import evaluate_detections, evaluate_scores
-    from dcase_lgc.inference.predict import Predictor
-    from dcase_lgc.plugins import load_plugin
-    from dcase_lgc.reports.compare import compare
-    from dcase_lgc.reports.inspection import inspect
-    from dcase_lgc.reports.package_check import check_submission
-    from dcase_lgc.reports.submission import submit
-    from dcase_lgc.training.command import train
-    from dcase_lgc.training.testing import evaluate
-    from dcase_lgc.training.tune import tune
+    from dcase_lgc.data.bank import mix_data as mix_data
+    from dcase_lgc.data.check import check_data as check_data
+    from dcase_lgc.data.download import download_data as download_data
+    from dcase_lgc.errors import RunError as RunError
+    from dcase_lgc.errors import UserError as UserError
+    from dcase_lgc.evaluation.saved import evaluate_detections as evaluate_detections
+    from dcase_lgc.evaluation.saved import evaluate_scores as evaluate_scores
+    from dcase_lgc.inference.predict import Predictor as Predictor
+    from dcase_lgc.plugins import load_plugin as load_plugin
+    from dcase_lgc.reports.compare import compare as compare
+    from dcase_lgc.reports.inspection import inspect as inspect
+    from dcase_lgc.reports.package_check import check_submission as check_submission
+    from dcase_lgc.reports.submission import submit as submit
+    from dcase_lgc.training.command import train as train
+    from dcase_lgc.training.testing import evaluate as evaluate
+    from dcase_lgc.training.tune import tune as tune
 
 __version__ = "0.1.0"
-__all__ = [
-    "Predictor",
-    "RunError",
-    "UserError",
-    "check_data",
-    "check_submission",
-    "compare",
-    "download_data",
-    "evaluate",
-    "evaluate_detections",
-    "evaluate_scores",
-    "inspect",
-    "load_plugin",
-    "mix_data",
-    "submit",
-    "train",
-    "tune",
-]
 _HOMES = {
     "Predictor": "inference.predict",
     "RunError": "errors",
@@ -60,6 +44,7 @@ _HOMES = {
     "train": "training.command",
     "tune": "training.tune",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,16 +10,13 @@ from dcase_lgc.cli import data, evaluate, predict, reports, train
 from dcase_lgc.console import reporting_failures, share_processors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (
-    train.train,
-    train.tune,
-    evaluate.evaluate,
-    predict.predict,
-    reports.compare,
-    reports.inspect,
-    reports.submit,
-):
-    app.command()(_command)
+app.command()(train.train)
+app.command()(train.tune)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(reports.compare)
+app.command()(reports.inspect)
+app.command()(reports.submit)
 app.add_typer(data.app, name="data")
 
 

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, Typer
 
 import dcase_lgc
 from dcase_lgc.cli.options import Confs, Overwrite
 from dcase_lgc.console import say, stopping_cleanly
-from dcase_lgc.errors import UserError, abridged
+from dcase_lgc.errors import Problems, abridged
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check, download or mix a data set.")
-Root = Annotated[Path, typer.Argument(metavar="ROOT", help="A folder in DESED's layout.")]
+app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Check, download or mix a data set.")
+Root = Annotated[Path, Argument(metavar="ROOT", help="A folder in DESED's layout.")]
 
 
 @app.command()
@@ -25,18 +25,15 @@ def check(root: Root, confs: Confs = None) -> None:
             Table(title, [corner, *frame.columns], [list(map(str, row)) for row in frame.itertuples()]).print()
     for note in report.notes:
         say(note)
-    if report.faults:
-        raise UserError(*report.faults)
+    Problems(report.faults).raise_any()
     say("No faults.")
 
 
 @app.command()
 def download(
     root: Root,
-    strong_real: Annotated[
-        bool, typer.Option("--strong-real", help="Also get AudioSet's strongly labelled clips.")
-    ] = False,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Downloads at a time.")] = 3,
+    strong_real: Annotated[bool, Option("--strong-real", help="Also get AudioSet's strongly labelled clips.")] = False,
+    jobs: Annotated[int, Option(metavar="N", min=1, help="Downloads at a time.")] = 3,
 ) -> None:
     """Download DESED, or what ROOT still lacks of it."""
     from dcase_lgc.data.download import MISSING_LIST
@@ -51,12 +48,10 @@ def download(
 
 @app.command()
 def mix(
-    bank: Annotated[Path, typer.Argument(metavar="BANK", help="A folder of recordings for each class.")],
+    bank: Annotated[Path, Argument(metavar="BANK", help="A folder of recordings for each class.")],
     root: Root,
-    clips: Annotated[
-        int, typer.Option(metavar="N", help="Strong training clips. The other splits scale with it.")
-    ] = 600,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed deals the recordings anew.")] = 0,
+    clips: Annotated[int, Option(metavar="N", help="Strong training clips. The other splits scale with it.")] = 600,
+    seed: Annotated[int, Option(metavar="N", help="Another seed deals the recordings anew.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Mix your own sounds into a training set."""

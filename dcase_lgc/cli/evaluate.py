@@ -4,22 +4,20 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Data, Durations, Overwrite, Plugins, Reference, Settings
+from dcase_lgc.cli.options import MODELS_HELP, Baseline, Confs, Data, Durations, Overwrite, Plugins, Reference, Settings
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import UserError
 
 
 def evaluate(
-    models: Annotated[
-        list[Path] | None, typer.Argument(metavar="[MODEL...]", help="Runs or checkpoints. Several make an ensemble.")
-    ] = None,
+    models: Annotated[list[Path] | None, Argument(metavar="[MODEL...]", help=MODELS_HELP)] = None,
     data: Data = None,
-    scores: Annotated[Path | None, typer.Option(metavar="DIR", help="Frame scores, a file for each clip.")] = None,
+    scores: Annotated[Path | None, Option(metavar="DIR", help="Frame scores, a file for each clip.")] = None,
     detections: Annotated[
-        Path | None, typer.Option(metavar="DIR_OR_TABLE", help="A folder of predictions_th_*.tsv, or one table.")
+        Path | None, Option(metavar="DIR_OR_TABLE", help="A folder of predictions_th_*.tsv, or one table.")
     ] = None,
     reference: Reference = None,
     durations: Durations = None,
@@ -27,14 +25,12 @@ def evaluate(
     settings: Settings = None,
     baseline: Baseline = None,
     plugins: Plugins = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a result folder for compare and submit.")
-    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a result folder for compare and submit.")] = None,
     overwrite: Overwrite = False,
     official: Annotated[
-        bool, typer.Option("--official", help="Take every figure from the official scorers as they are. Slow.")
+        bool, Option("--official", help="Take every figure from the official scorers as they are. Slow.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of a table.")] = False,
 ) -> None:
     """Score models on a test split, or saved scores or detections against a reference."""
     if sum(map(bool, (models, scores, detections))) != 1:
@@ -43,20 +39,15 @@ def evaluate(
         raise UserError(
             "Models go with --data ROOT. --scores and --detections go with --reference TSV and --durations TSV."
         )
-    shared: dict[str, Any] = {
-        "confs": confs or (),
-        "settings": settings or (),
-        "official": official,
-        "out": out,
-        "overwrite": overwrite,
-    }
+    scoring: dict[str, Any] = {"confs": confs or (), "settings": settings or (), "official": official}
+    writing: dict[str, Any] = {"out": out, "overwrite": overwrite}
     with stopping_cleanly("Nothing was written."):
         if scores and reference:
-            metrics = dcase_lgc.evaluate_scores(scores, reference, durations, **shared)
+            metrics = dcase_lgc.evaluate_scores(scores, reference, durations, **scoring, **writing)
         elif detections and reference:
-            metrics = dcase_lgc.evaluate_detections(detections, reference, durations, **shared)
+            metrics = dcase_lgc.evaluate_detections(detections, reference, durations, **scoring, **writing)
         else:
-            metrics = dcase_lgc.evaluate(*models or (), data=data, baseline=baseline, **shared)
+            metrics = dcase_lgc.evaluate(*models or (), data=data, baseline=baseline, **scoring, **writing)
 
     from dcase_lgc.reports.summary import result_table
 

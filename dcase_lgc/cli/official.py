@@ -16,23 +16,18 @@ from dcase_lgc.files import write_text
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="The DCASE 2022 Task 4 recipe, with dcase-lgc's hooks.")
-    parser.add_argument("--conf_file", nargs="+", action="extend", help="one or more; default ./confs/default.yaml")
-    parser.add_argument(
-        "--log_dir", type=Path, default=Path("exp/2022_baseline"), help="each run gets a version_N in it"
-    )
-    parser.add_argument(
-        "--strong_real", action="store_true", help="add the real strong clips, less those in the test set"
-    )
-    parser.add_argument("--resume_from_checkpoint", type=Path, help="a run's last.ckpt")
-    parser.add_argument("--test_from_checkpoint", type=Path, help="only score this on the test split")
-    parser.add_argument(
-        "--eval_from_checkpoint", type=Path, help="only write this one's detections on the evaluation set"
-    )
-    parser.add_argument("--gpus", default="1", help="a count, with 0 for the CPU, or ids such as 0,1")
-    parser.add_argument("--fast_dev_run", action="store_true", help="train for six steps")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="set one conf key")
-    parser.add_argument("--overwrite", action="store_true", help="let a test or an evaluation replace existing files")
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help="your own hooks or networks")
+    option = parser.add_argument
+    option("--conf_file", nargs="+", action="extend", help="one or more; default ./confs/default.yaml")
+    option("--log_dir", type=Path, default=Path("exp/2022_baseline"), help="each run gets a version_N in it")
+    option("--strong_real", action="store_true", help="add the real strong clips, less those in the test set")
+    option("--resume_from_checkpoint", type=Path, help="a run's last.ckpt")
+    option("--test_from_checkpoint", type=Path, help="only score this on the test split")
+    option("--eval_from_checkpoint", type=Path, help="only write this one's detections on the evaluation set")
+    option("--gpus", default="1", help="a count, with 0 for the CPU, or ids such as 0,1")
+    option("--fast_dev_run", action="store_true", help="train for six steps")
+    option("--set", action="append", default=[], metavar="KEY=VALUE", help="set one conf key")
+    option("--overwrite", action="store_true", help="let a test or an evaluation replace existing files")
+    option("--plugin", action="append", default=[], metavar="FILE.py", help="your own hooks or networks")
     return parser.parse_args()
 
 
@@ -52,9 +47,8 @@ def _choose_gpus(gpus: str) -> int:
 
 def _run_folder(arguments: argparse.Namespace) -> Path:
     if (checkpoint := arguments.resume_from_checkpoint) is None:
-        return next(
-            folder for number in itertools.count() if not (folder := arguments.log_dir / f"version_{number}").exists()
-        )
+        versions = (arguments.log_dir / f"version_{number}" for number in itertools.count())
+        return next(folder for folder in versions if not folder.exists())
     if checkpoint.name != "last.ckpt" or not checkpoint.is_file() or not (checkpoint.parent / "config.yaml").is_file():
         raise UserError(
             f"--resume_from_checkpoint {checkpoint}: name the last.ckpt in a dcase-lgc run folder. "
@@ -91,20 +85,13 @@ def main(script: str) -> None:
         for file in arguments.plugin:
             dcase_lgc.load_plugin(file)
         devices, folder = _choose_gpus(arguments.gpus), _run_folder(arguments)
+        system = {"baseline": checkout, "confs": confs, "settings": settings}
         if model := arguments.eval_from_checkpoint:
-            _detect_evaluation_set(
-                dcase_lgc.Predictor(model, baseline=checkout, confs=confs, settings=settings),
-                folder,
-                arguments.overwrite,
-            )
+            _detect_evaluation_set(dcase_lgc.Predictor(model, **system), folder, arguments.overwrite)
         elif model := arguments.test_from_checkpoint:
             from dcase_lgc.reports.summary import result_table
 
-            result_table(
-                dcase_lgc.evaluate(
-                    model, baseline=checkout, confs=confs, settings=settings, out=folder, overwrite=arguments.overwrite
-                )
-            ).print()
+            result_table(dcase_lgc.evaluate(model, **system, out=folder, overwrite=arguments.overwrite)).print()
         else:
             with stopping_cleanly(f"To go on, add --resume_from_checkpoint {folder / 'last.ckpt'}"):
                 show_results(dcase_lgc.train(*confs, baseline=checkout, out=folder, settings=settings, devices=devices))

@@ -5,13 +5,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Confs, Overwrite, Plugins, Settings
+from dcase_lgc.cli.options import MODELS_HELP, Baseline, Confs, Overwrite, Plugins, Settings
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.destinations import OutputFile, OutputFolder, require_distinct
-from dcase_lgc.errors import UserError
+from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.files import write_text
 
 if TYPE_CHECKING:
@@ -25,29 +25,21 @@ class Form(StrEnum):
 
 
 def predict(
-    models: Annotated[
-        list[Path], typer.Argument(metavar="MODEL...", help="Runs or checkpoints. Several make an ensemble.")
-    ],
-    audio: Annotated[list[Path], typer.Option(metavar="FILE_OR_DIR", help="Recordings of any length. Repeatable.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help=MODELS_HELP)],
+    audio: Annotated[list[Path], Option(metavar="FILE_OR_DIR", help="Recordings of any length. Repeatable.")],
     out: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Default: standard output. For Audacity labels of several recordings, a folder."
-        ),
+        Option(metavar="FILE", help="Default: standard output. For Audacity labels of several recordings, a folder."),
     ] = None,
-    form: Annotated[
-        Form | None, typer.Option("--format", help="Default: json if --out ends in .json, else tsv.")
-    ] = None,
+    form: Annotated[Form | None, Option("--format", help="Default: json if --out ends in .json, else tsv.")] = None,
     confidence: Annotated[
-        bool, typer.Option("--confidence", help="Add that column to the TSV. The other formats always have it.")
+        bool, Option("--confidence", help="Add that column to the TSV. The other formats always have it.")
     ] = False,
     threshold: Annotated[
-        float | None, typer.Option(help="The score above which a frame counts. Default: as tuned, else 0.5.")
+        float | None, Option(help="The score above which a frame counts. Default: as tuned, else 0.5.")
     ] = None,
-    scores: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write post-processed frame scores.")] = None,
-    pictures: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also draw each recording with its scores.")
-    ] = None,
+    scores: Annotated[Path | None, Option(metavar="DIR", help="Also write post-processed frame scores.")] = None,
+    pictures: Annotated[Path | None, Option(metavar="DIR", help="Also draw each recording with its scores.")] = None,
     overwrite: Overwrite = False,
     confs: Confs = None,
     settings: Settings = None,
@@ -102,8 +94,7 @@ def predict(
             config, shown = predictor.system.config, {predictor.system.name: prediction.scores}
             for clip, recording in prediction.files.items():
                 draw_timeline(staged["png"] / f"{clip}.png", clip, recording, config, shown)
-    if prediction.unreadable:
-        raise UserError(*prediction.unreadable)
+    Problems(prediction.unreadable).raise_any()
 
 
 def _events_text(prediction: "Prediction", form: Form, confidence: bool) -> str:

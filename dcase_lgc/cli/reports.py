@@ -3,21 +3,25 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 import dcase_lgc
 from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Plugins, Reference
 from dcase_lgc.console import say, stopping_cleanly
-from dcase_lgc.errors import UserError
+from dcase_lgc.errors import Problems, UserError
+
+_PageFolder = Annotated[Path, Option(metavar="DIR", help="For the page, and the tables as Markdown, CSV and LaTeX.")]
+_FORM_HELP = (
+    "2022 (default): detections. 2023: frame scores of three seeds. "
+    "--check also takes 2024, and by default goes by the package's content."
+)
 
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="Runs or, with --reference, others' scores or detections.")
+        list[Path], Argument(metavar="RUN...", help="Runs or, with --reference, others' scores or detections.")
     ],
-    out: Annotated[
-        Path, typer.Option(metavar="DIR", help="For the page, and the tables as Markdown, CSV and LaTeX.")
-    ] = Path("comparison"),
+    out: _PageFolder = Path("comparison"),
     reference: Reference = None,
     durations: Durations = None,
     overwrite: Overwrite = False,
@@ -33,12 +37,11 @@ def compare(
 
 
 def inspect(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs or checkpoints.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="For the pictures.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs or checkpoints.")],
+    out: Annotated[Path, Option(metavar="DIR", help="For the pictures.")],
     data: Data = None,
     clip: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A test clip to draw. Repeatable. Default: the three busiest."),
+        list[str] | None, Option(metavar="NAME", help="A test clip to draw. Repeatable. Default: the three busiest.")
     ] = None,
     baseline: Baseline = None,
     plugins: Plugins = None,
@@ -53,22 +56,15 @@ def inspect(
 
 
 def submit(
-    runs: Annotated[list[Path] | None, typer.Argument(metavar="[RUN...]", help="One for each system.")] = None,
-    meta: Annotated[Path | None, typer.Option(metavar="YAML", help="Names and authors; see --template.")] = None,
-    audio: Annotated[Path | None, typer.Option(metavar="DIR", help="The evaluation clips.")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="PDF", help="The technical report.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="ZIP", help="The package to write.")] = None,
-    form: Annotated[
-        int | None,
-        typer.Option(
-            metavar="YEAR",
-            help="2022 (default): detections. 2023: frame scores of three seeds. "
-            "--check also takes 2024, and by default goes by the package's content.",
-        ),
-    ] = None,
-    template: Annotated[Path | None, typer.Option(metavar="YAML", help="Only write a template for --meta.")] = None,
+    runs: Annotated[list[Path] | None, Argument(metavar="[RUN...]", help="One for each system.")] = None,
+    meta: Annotated[Path | None, Option(metavar="YAML", help="Names and authors; see --template.")] = None,
+    audio: Annotated[Path | None, Option(metavar="DIR", help="The evaluation clips.")] = None,
+    report: Annotated[Path | None, Option(metavar="PDF", help="The technical report.")] = None,
+    out: Annotated[Path | None, Option(metavar="ZIP", help="The package to write.")] = None,
+    form: Annotated[int | None, Option(metavar="YEAR", help=_FORM_HELP)] = None,
+    template: Annotated[Path | None, Option(metavar="YAML", help="Only write a template for --meta.")] = None,
     check: Annotated[
-        Path | None, typer.Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
+        Path | None, Option(metavar="ZIP", help="Only check a package; with --audio, its clips too.")
     ] = None,
     baseline: Baseline = None,
     plugins: Plugins = None,
@@ -81,21 +77,12 @@ def submit(
         write_template(template, overwrite=overwrite)
         say(f"Wrote {template}. Fill it in, and name it with --meta.")
     elif check:
-        if problems := dcase_lgc.check_submission(check, audio=audio, form=form):
-            raise UserError(*problems)
+        Problems(dcase_lgc.check_submission(check, audio=audio, form=form)).raise_any()
         say(f"{check} follows the published conventions.")
     elif runs and meta and audio and report and out:
+        paths = {"meta": meta, "audio": audio, "report": report, "out": out}
         with stopping_cleanly("No package was written."):
-            dcase_lgc.submit(
-                *runs,
-                meta=meta,
-                audio=audio,
-                report=report,
-                out=out,
-                form=form or 2022,
-                baseline=baseline,
-                overwrite=overwrite,
-            )
+            dcase_lgc.submit(*runs, **paths, form=form or 2022, baseline=baseline, overwrite=overwrite)
         say(f"Wrote and checked {out}")
     else:
         given = {"RUN...": runs, "--meta": meta, "--audio": audio, "--report": report, "--out": out}

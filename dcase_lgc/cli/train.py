@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option
 
 import dcase_lgc
 from dcase_lgc.cli.options import Baseline, Data, Plugins, Settings
@@ -15,40 +15,31 @@ if TYPE_CHECKING:
 
 def train(
     confs: Annotated[
-        list[str], typer.Argument(metavar="CONF...", help="Conf files, or shipped confs by name. Later ones win.")
+        list[str], Argument(metavar="CONF...", help="Conf files, or shipped confs by name. Later ones win.")
     ],
     data: Data = None,
     baseline: Baseline = None,
     plugins: Plugins = None,
-    out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/<confs>.")] = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="The run folder. Default: runs/<confs>.")] = None,
     seed: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="Repeat it to train several seeds side by side.")
+        list[int] | None, Option(metavar="N", help="Repeat it to train several seeds side by side.")
     ] = None,
     settings: Settings = None,
-    devices: Annotated[
-        int, typer.Option(metavar="N", min=1, help="GPUs, or CPU processes, that share each batch.")
-    ] = 1,
+    devices: Annotated[int, Option(metavar="N", min=1, help="GPUs, or CPU processes, that share each batch.")] = 1,
 ) -> None:
     """Train and test a system, or resume it.
 
     With no data to be found, this runs a short demo on sounds that it synthesises.
     """
     with stopping_cleanly("Repeat the same command to go on from the last finished epoch."):
-        show_results(
-            dcase_lgc.train(
-                *confs,
-                data=data,
-                baseline=baseline,
-                out=out,
-                seeds=seed or (),
-                settings=settings or (),
-                devices=devices,
-            )
+        results = dcase_lgc.train(
+            *confs, data=data, baseline=baseline, out=out, seeds=seed or (), settings=settings or (), devices=devices
         )
+        show_results(results)
 
 
 def tune(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run, or a result folder of evaluate.")],
+    run: Annotated[Path, Argument(metavar="RUN", help="A finished run, or a result folder of evaluate.")],
     data: Data = None,
     baseline: Baseline = None,
     plugins: Plugins = None,
