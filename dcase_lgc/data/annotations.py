@@ -24,7 +24,7 @@ EVENT_HEADER = ["filename", "onset", "offset", "event_label"]
 # Annotators overshoot a clip's end a little; times in milliseconds overshoot it a lot.
 LONGEST_OVERSHOOT_SECONDS = 60
 CONFIDENCE_CUT = 0.5
-_UNFIT_LABELS = {
+UNFIT_LABELS = {
     r" \([01]\.\d\d\)$": "ends in a confidence, as in an Audacity export. Remove that from every label",
     r"[\r\n]|^Unnamed: ": "can't head a column of a score file. Rename the class",
 }
@@ -41,20 +41,17 @@ class Annotations:
     def check_times(self, durations: Mapping[str, float]) -> None:
         ends = self.labels["clip"].map(durations).astype(float)
         late = self.labels.assign(end=ends)[self.labels["offset"] > ends + LONGEST_OVERSHOOT_SECONDS]
-        refuse_lines(
-            self.path,
-            (
-                (line, f"offset {offset:g} lies far past the end of {clip}, {end:g} s; give seconds, not milliseconds")
-                for line, offset, clip, end in late[["line", "offset", "clip", "end"]].to_numpy()
-            ),
+        faults = (
+            (line, f"offset {offset:g} lies far past the end of {clip}, {end:g} s; give seconds, not milliseconds")
+            for line, offset, clip, end in late[["line", "offset", "clip", "end"]].to_numpy()
         )
+        refuse_lines(self.path, faults)
 
     def require_every_class(self, clips: Collection[str], what: str) -> None:
         """Scored on `clips` alone, no class may drop out of the average."""
         events = confident(self.labels)
-        if lost := sorted(
-            set(events["event_label"]) - set(events.loc[events["clip"].isin(list(clips)), "event_label"])
-        ):
+        scored = events[events["clip"].isin(list(clips))]
+        if lost := sorted(set(events["event_label"]) - set(scored["event_label"])):
             raise UserError(
                 f"{self.path}: no clip with {abridged(lost, 30)} has {what}, so the averages would leave that out. "
                 "Supply those clips, or remove their rows from the table."
@@ -152,15 +149,12 @@ def spelling_key(label: str) -> str:
 def collect_classes(tables: Iterable[Annotations], known: Collection[str] = ()) -> list[str]:
     """The labels in use, sorted. One that is spelt two ways, here or against `known`, is refused."""
     first = {spelling_key(name): (name, "among the classes") for name in known}
-    found, problems = set(), []
+    found, problems = set(), Problems()
     for table in tables:
         firsts = table.labels.drop_duplicates("event_label")
-        new = firsts[~firsts["event_label"].isin(known)]
-        for pattern, fault in _UNFIT_LABELS.items():
-            unfit = (
-                (line, label) for line, label in new[["line", "event_label"]].to_numpy() if re.search(pattern, label)
-            )
-            refuse_lines(table.path, ((line, f"{label!r} {fault}") for line, label in unfit))
+        new = firsts.loc[~firsts["event_label"].isin(known), ["line", "event_label"]].to_numpy()
+        for pattern, fault in UNFIT_LABELS.items():
+            refuse_lines(table.path, ((line, f"{label!r} {fault}") for line, label in new if re.search(pattern, label)))
         if len(firsts) > MOST_CLASSES:
             raise UserError(f"{table.path}: {len(firsts):,} labels, more than the limit of {MOST_CLASSES:,} classes.")
         for label, line in zip(firsts["event_label"], firsts["line"], strict=True):
@@ -168,8 +162,7 @@ def collect_classes(tables: Iterable[Annotations], known: Collection[str] = ()) 
             other, place = first.setdefault(spelling_key(label), (label, f"in {table.path}, line {line}"))
             if other != label:
                 problems.append(f"{table.path}, line {line}: '{label}' is spelt '{other}' {place}. Use one spelling.")
-    if problems:
-        raise UserError(*problems)
+    problems.raise_any()
     return sorted(found)
 
 
@@ -183,6 +176,20 @@ def merge_overlaps(events: pd.DataFrame) -> pd.DataFrame:
     return ordered[starts_anew].assign(offset=ends.to_numpy()).reset_index(drop=True)
 
 
+def hard_events(rows: pd.DataFrame, source: object) -> tuple[pd.DataFrame, list[str]]:
+    """The events that the `rows` of a ground truth stand for, and notes on how the two differ."""
+    kept, notes = confident(rows), []
+    if len(kept) < len(rows):
+        notes.append(f"{source}: {len(rows) - len(kept)} rows of confidence {CONFIDENCE_CUT} or less are no events.")
+    events = merge_overlaps(kept)
+    return events, notes + merging_notes(source, len(kept), len(events))
+
+
+def merging_notes(source: object, before: int, after: int) -> list[str]:
+    reason = "those of one class that overlap or touch are merged, empty ones dropped"
+    return [f"{source}: {before} events became {after}: {reason}."] if after < before else []
+
+
 def median_lengths(events: pd.DataFrame) -> dict[str, float]:
     medians = (events["offset"] - events["onset"]).groupby(events["event_label"]).median()
     return {str(label): float(seconds) for label, seconds in medians.items()}
@@ -191,6 +198,5 @@ def median_lengths(events: pd.DataFrame) -> dict[str, float]:
 def format_events(events: pd.DataFrame, filenames: Mapping[str, str] | None = None, empty: Iterable[str] = ()) -> str:
     """The official four-column table. Clips go by `filenames`, else `<clip>.wav`. `empty` ones get a bare row."""
     rows = [*events[EVENT_COLUMNS].itertuples(index=False), *((clip, "", "", "") for clip in empty)]
-    return format_table(
-        [EVENT_HEADER, *((filenames[clip] if filenames else f"{clip}.wav", *event) for clip, *event in rows)]
-    )
+    named = ((filenames[clip] if filenames else f"{clip}.wav", *event) for clip, *event in rows)
+    return format_table([EVENT_HEADER, *named])

@@ -83,9 +83,8 @@ def find_audio(folder: Path) -> list[str]:
         here = Path(parent)
         found = [name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
         sounds = {os.path.splitext(name)[0] for name in found if not name.lower().endswith(_VIDEO_SUFFIXES)}
-        folders[:] = [
-            name for name in folders if not name.startswith(".") and not _is_scaper_sources(here / name, sounds)
-        ]
+        visible = (name for name in folders if not name.startswith("."))
+        folders[:] = [name for name in visible if not _is_scaper_sources(here / name, sounds)]
         prefix = "" if here == folder else here.relative_to(folder).as_posix() + "/"
         names += [prefix + name for name in found if _is_recording(here / name, sounds)]
     return sorted(names)
@@ -171,9 +170,8 @@ def _frames(path: Path, **options: str) -> Iterator[av.AudioFrame]:
         # Only FLAC's closing frame is shorter than the others, and each frame states its own place.
         is_closed = form == "flac" and last.samples < first.samples and place < seconds and not has_failed
         if seconds < stated - slack and not is_closed:
-            raise UserError(
-                f"{path}: truncated or damaged, with {seconds:.2f} of {stated:.2f} s. Replace or remove it."
-            )
+            cause = f"truncated or damaged, with {seconds:.2f} of {stated:.2f} s"
+            raise UserError(f"{path}: {cause}. Replace or remove it.")
 
 
 def _blocks(path: Path) -> Iterator[tuple[Samples, int]]:

@@ -13,7 +13,7 @@ from scipy.ndimage import grey_closing, uniform_filter1d
 
 from dcase_lgc.config.schema import MOST_CLASSES
 from dcase_lgc.console import say
-from dcase_lgc.data.annotations import spelling_key
+from dcase_lgc.data.annotations import UNFIT_LABELS, spelling_key
 from dcase_lgc.data.audio import Samples, find_audio, read_audio
 from dcase_lgc.data.mixer import RATE, Acoustics, Pool, write_set
 from dcase_lgc.data.tables import format_table
@@ -23,7 +23,7 @@ from dcase_lgc.files import PathLike, plain, write_text
 
 BACKGROUND = "_background"
 FEWEST_RECORDINGS = 3
-_UNFIT_NAME = r"[,;\x00-\x1f\ud800-\udfff]|^Unnamed: | \([01]\.\d\d\)$"
+_UNFIT_NAME = "|".join([r"[,;\x00-\x1f\ud800-\udfff]", *UNFIT_LABELS])
 _LEVEL_SAMPLES = RATE // 50
 _AUDIBLE_DB = 25
 _ABOVE_FLOOR_DB = 5

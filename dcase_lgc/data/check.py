@@ -30,23 +30,17 @@ def check_data(root: PathLike, *, confs: Sequence[PathLike] = ()) -> DataReport:
     config, problems = merge([*conf_layers(confs), root_layer(root, "ROOT")]), Problems()
     present = [name for name in AUDIO if is_present(config.data, name)]
     corpus = gather_corpus(config, present, problems)
-    notes = corpus.notes
+    notes, splits = corpus.notes, corpus.splits
     if absent := [name for name in AUDIO if name not in present and name not in _OPTIONAL_SPLITS]:
         places = abridged(f"{name} ({AUDIO[name]})" for name in absent)
         (notes if {"synth", "weak"} & set(present) else problems).append(f"Absent from {root}: {places}.")
-    problems += [
-        f"{name}: {split.folder} holds no usable clip." for name, split in corpus.splits.items() if not split.files
-    ]
-    counts = {
-        name: split.labels["event_label"].value_counts() for name, split in corpus.splits.items() if len(split.labels)
-    }
+    problems += [f"{name}: {split.folder} holds no usable clip." for name, split in splits.items() if not split.files]
+    counts = {name: split.labels["event_label"].value_counts() for name, split in splits.items() if len(split.labels)}
     balance = pd.DataFrame(counts).sort_index().fillna(0).astype(int)
-    notes += [
-        f"{name}: no label of {abridged(column.index[column == 0])}."
-        for name, column in balance.items()
-        if not column.all()
-    ]
-    summary = pd.DataFrame.from_dict({name: _summarise(split) for name, split in corpus.splits.items()}, orient="index")
+    for name, column in balance.items():
+        if not column.all():
+            notes.append(f"{name}: no label of {abridged(column.index[column == 0])}.")
+    summary = pd.DataFrame.from_dict({name: _summarise(split) for name, split in splits.items()}, orient="index")
     return DataReport(summary, balance, notes, list(dict.fromkeys(problems)))
 
 

@@ -12,7 +12,7 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import Annotations, collect_classes
 from dcase_lgc.data.audio import AudioFile, read_audio
 from dcase_lgc.data.splits import Split, load_split, read_split_table
-from dcase_lgc.errors import Problems, UserError, abridged, suggest
+from dcase_lgc.errors import Problems, abridged, suggest
 
 _YOUTUBE_CLIP = re.compile(r"Y[\w-]{11}_[\d.]+_[\d.]+")
 
@@ -62,15 +62,13 @@ def _classes(config: Config, tables: list[Annotations]) -> list[str]:
     found = collect_classes(tables, config.classes)
     if not config.classes:
         return found
-    unknown = [
+    Problems(
         f"{table.path}, line {row.line}: '{row.event_label}' is not one of the classes. "
         + suggest(str(row.event_label), config.classes)
         for table in tables
         for row in table.labels.drop_duplicates("event_label").itertuples()
         if row.event_label not in config.classes
-    ]
-    if unknown:
-        raise UserError(*unknown)
+    ).raise_any()
     return config.classes
 
 

@@ -15,7 +15,7 @@ from dcase_lgc.console import say
 from dcase_lgc.data.audio import probe
 from dcase_lgc.data.tables import format_table, read_table
 from dcase_lgc.errors import RunError, UserError
-from dcase_lgc.files import PathLike, remove, write_text
+from dcase_lgc.files import PathLike, files_under, remove, write_text
 
 SYNTHETIC_URL = "https://zenodo.org/record/6026841/files/dcase_synth.zip?download=1"
 LISTS_URL = "https://zenodo.org/record/4639776/files/audioset_metadata.tar.gz?download=1"
@@ -38,6 +38,7 @@ _GONE = re.compile(
     re.IGNORECASE,
 )
 _BLOCKED = re.compile(r"try again later|not a bot|rate-limit|captcha", re.IGNORECASE)
+_WRONG_REPLY = "{url}: the server sent something other than the {kind}. Try again later."
 
 
 def download_data(root: PathLike, *, strong_real: bool = False, jobs: int = 3) -> dict[str, list[str]]:
@@ -90,7 +91,7 @@ def _fetch(fetch: Callable[..., object], url: str, target: str, **options: str) 
     try:
         fetch(url, target, **options)
     except shutil.ReadError:  # desed never looks at the server's status
-        raise RunError(f"{url}: the server sent something other than the archive. Try again later.") from None
+        raise RunError(_WRONG_REPLY.format(url=url, kind="archive")) from None
     except (OSError, EOFError) as error:
         raise RunError(f"{url} could not be fetched: {error}. The same command goes on.") from None
     return Path(target)
@@ -108,16 +109,14 @@ def _fetch_lists(download: ModuleType, root: Path, lists: dict[str, Path]) -> No
         _set_aside(table)
     if lacking.keys() - {"strong"}:
         unpacked = _fetch(download.download_and_unpack_archive, LISTS_URL, "lists")
-        for path in [path for path in unpacked.rglob("*") if path.is_file()]:
+        for path in files_under(unpacked):
             _move_in(path, root / path.relative_to(unpacked))
     if "strong" in lacking:
         fetched = _fetch(download.download_file_from_url, STRONG_LIST_URL, "strong.tsv")
         try:
             read_table(fetched, ["filename"])
         except UserError:
-            raise RunError(
-                f"{STRONG_LIST_URL}: the server sent something other than the table. Try again later."
-            ) from None
+            raise RunError(_WRONG_REPLY.format(url=STRONG_LIST_URL, kind="table")) from None
         _move_in(fetched, lacking["strong"])
 
 

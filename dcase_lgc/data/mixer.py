@@ -20,7 +20,7 @@ EVENTS_PER_SECOND = 0.3
 SPEEDS = (0.88, 1.12)
 # The unlabelled clips' events, which no conf names: a bench can train on them to see how much there is to gain.
 HIDDEN_LABELS = "metadata/train/unlabel_in_domain_truth.tsv"
-# Closer events of one class would be heard, and scored, as one.
+# Closer events of one class would sound, and be scored, as one.
 SMALLEST_GAP_SECONDS = 0.3
 _FADE_SAMPLES = 80
 
@@ -90,10 +90,8 @@ def mix_clip(pool: Pool, seconds: int, turn: int, rng: np.random.Generator) -> t
     count = max(rng.poisson(EVENTS_PER_SECOND * seconds), turn < len(labels)) if labels else 0
     for index in range(count):
         label = labels[rng.integers(len(labels)) if index else turn % len(labels)]
-        source = _one_of(pool.sounds[label], rng)
-        sound = soxr.resample(
-            _stretch_of(source, int(rng.uniform(0.25, 0.6) * length), rng), rng.uniform(*SPEEDS), 1, "LQ"
-        )
+        stretch = _stretch_of(_one_of(pool.sounds[label], rng), int(rng.uniform(0.25, 0.6) * length), rng)
+        sound = soxr.resample(stretch, rng.uniform(*SPEEDS), 1, "LQ")
         start = int(rng.integers(length - len(sound)))
         onset, offset = round(start / RATE, 3), round((start + len(sound)) / RATE, 3)
         if any(name == label and max(on - offset, onset - off) < SMALLEST_GAP_SECONDS for on, off, name in events):

@@ -8,16 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dcase_lgc.config.schema import Data
-from dcase_lgc.data.annotations import (
-    CONFIDENCE_CUT,
-    EVENT_COLUMNS,
-    Annotations,
-    confident,
-    merge_overlaps,
-    read_durations,
-    read_events,
-    read_tags,
-)
+from dcase_lgc.data.annotations import EVENT_COLUMNS, Annotations, hard_events, read_durations, read_events, read_tags
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
 from dcase_lgc.errors import Problems, UserError, abridged
 
@@ -89,21 +80,20 @@ def load_split(data: Data, name: str, table: Annotations | None, problems: Probl
     files = probe_all(paths, problems, f"Checking {name}")
     if table is None:
         return Split(name, folder, files, pd.DataFrame(columns=["clip", "event_label"]))
-    missing = [clip for clip in table.clips if clip not in paths]
-    notes = (
-        [f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {abridged(missing)}."] if missing else []
-    )
+    notes = []
+    if missing := [clip for clip in table.clips if clip not in paths]:
+        notes.append(f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {abridged(missing)}.")
     rows = table.labels[table.labels["clip"].isin(files.keys())]
     if name not in STRONG_SPLITS:
         tags = rows[["clip", "event_label"]].drop_duplicates().sort_values(["clip", "event_label"], ignore_index=True)
         return Split(name, folder, files, tags, {}, missing, notes)
-    events, durations = merge_overlaps(confident(rows)), {clip: file.seconds for clip, file in files.items()}
-    soft = None
+    events, changes = hard_events(rows, name)
+    durations, soft = {clip: file.seconds for clip, file in files.items()}, None
     if name in ("synth", "strong") and (rows["confidence"] < 1).any():
         soft = rows.loc[rows["offset"] > rows["onset"], [*EVENT_COLUMNS, "confidence"]].drop_duplicates()
         notes.append(f"{name}: its confidences are soft targets.")
     else:
-        notes += describe_changes(name, rows, events)
+        notes += changes
     with problems.gather():
         table.check_times(durations)
     if name == "test" and files:
@@ -136,20 +126,6 @@ def _clips_in(folder: Path, table: Annotations | None) -> dict[str, Path]:
                 raise UserError(f"{paths[clip]} and {folder / name} are both the clip '{clip}'. Keep one.")
             paths[clip] = folder / name
     return dict(sorted(paths.items()))
-
-
-def describe_changes(source: object, rows: pd.DataFrame, events: pd.DataFrame) -> list[str]:
-    """How the `rows` of a ground truth became its `events`."""
-    kept, notes = len(confident(rows)), []
-    if kept < len(rows):
-        notes.append(f"{source}: {len(rows) - kept} rows of confidence {CONFIDENCE_CUT} or less are no events.")
-    if len(events) < kept:
-        notes.append(f"{source}: {describe_merging(kept, len(events))}")
-    return notes
-
-
-def describe_merging(before: int, after: int) -> str:
-    return f"{before} events became {after}: those of one class that overlap or touch are merged, empty ones dropped."
 
 
 def _stated_durations(path: Path | None, measured: dict[str, float]) -> dict[str, float]:

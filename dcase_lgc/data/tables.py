@@ -100,9 +100,8 @@ def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = Fals
                 if spills:
                     row[width - 1 :] = [",".join(row[width - 1 :])]
                 elif "".join(row[width:]).strip():
-                    faults.append(
-                        (line, f"{len(row)} cells under {width} headings; quote cells that hold {delimiter!r}")
-                    )
+                    fault = f"{len(row)} cells under {width} headings; quote cells that hold {delimiter!r}"
+                    faults.append((line, fault))
                 row = (row + [""] * width)[:width]
             rows.append(row)
             lines.append(line)

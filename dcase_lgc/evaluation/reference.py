@@ -8,17 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from dcase_lgc.data.annotations import (
-    EVENT_COLUMNS,
-    Annotations,
-    collect_classes,
-    confident,
-    format_events,
-    merge_overlaps,
-    read_durations,
-    read_events,
-)
-from dcase_lgc.data.splits import Split, describe_changes
+from dcase_lgc.data import annotations
+from dcase_lgc.data.annotations import EVENT_COLUMNS, Annotations, format_events, read_durations, read_events
+from dcase_lgc.data.splits import Split
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError, abridged
 from dcase_lgc.files import digest, write_text
@@ -76,7 +68,7 @@ def read_reference(path: Path, durations: Path | None, measured: Mapping[str, fl
     problems = Problems()
     table = read_events(path, problems, soft=True)
     with problems.gather():
-        collect_classes([table])
+        annotations.collect_classes([table])
     with problems.gather():
         reference = _join_durations(table, durations, measured)
     problems.raise_any()
@@ -101,7 +93,6 @@ def _join_durations(table: Annotations, durations: Path | None, measured: Mappin
     else:
         seconds = dict.fromkeys(clips, math.inf)
     table.check_times(seconds)
-    rows = table.labels[table.labels["clip"].isin(clips)]
-    events = merge_overlaps(confident(rows))
-    notes += describe_changes(table.path, rows, events)
-    return Reference(events, {clip: seconds[clip] for clip in clips}, sorted(set(table.clips) - set(clips)), notes)
+    events, changes = annotations.hard_events(table.labels[table.labels["clip"].isin(clips)], table.path)
+    missing = sorted(set(table.clips) - set(clips))
+    return Reference(events, {clip: seconds[clip] for clip in clips}, missing, notes + changes)

@@ -26,10 +26,12 @@ DEMO_NOTICE = "DEMO on synthesised tones and noises: these figures say nothing a
 Metrics = dict[str, Any]
 
 
-def describe_scoring(reference: Reference, outputs: Outputs, config: Config) -> Metrics:
+def describe_scoring(model: str, postprocess: str, reference: Reference, outputs: Outputs, config: Config) -> Metrics:
     """What every result says about how it was scored."""
     scored = len(reference.durations)
     return {
+        "model": model,
+        "postprocess": postprocess,
         "format": FORMAT,
         "clips": {"scored": scored, "listed": scored + len(reference.missing), "missing": reference.missing},
         "reference": reference.fingerprint,

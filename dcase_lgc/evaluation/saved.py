@@ -6,8 +6,14 @@ from pathlib import Path
 
 from dcase_lgc.config.loading import Settings, conf_layers, merge, setting_layers
 from dcase_lgc.config.schema import Config
-from dcase_lgc.data.annotations import collect_classes, confident, median_lengths, merge_overlaps, read_events
-from dcase_lgc.data.splits import describe_merging
+from dcase_lgc.data.annotations import (
+    collect_classes,
+    hard_events,
+    median_lengths,
+    merge_overlaps,
+    merging_notes,
+    read_events,
+)
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import consistency, results
@@ -32,12 +38,9 @@ class Saved:
     raw: Scores | None = None
 
     def metrics(self, config: Config, *, official: bool = False) -> Metrics:
-        return (
-            measure(self.outputs, self.reference, config.data.eventless_clips, official=official)
-            | {"model": _MODEL, "postprocess": self.postprocess}
-            | results.describe_scoring(self.reference, self.outputs, config)
-            | {"notes": self.reference.notes + self.notes}
-        )
+        figures = measure(self.outputs, self.reference, config.data.eventless_clips, official=official)
+        scoring = results.describe_scoring(_MODEL, self.postprocess, self.reference, self.outputs, config)
+        return figures | scoring | {"notes": self.reference.notes + self.notes}
 
 
 def training_event_seconds(config: Config) -> dict[str, float]:
@@ -45,7 +48,7 @@ def training_event_seconds(config: Config) -> dict[str, float]:
     table = config.data.synth_tsv
     if config.postprocess.filter != "classwise_median" or table is None:
         return {}
-    return median_lengths(merge_overlaps(confident(read_events(table, soft=True).labels)))
+    return median_lengths(hard_events(read_events(table, soft=True).labels, table)[0])
 
 
 def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:
@@ -110,8 +113,7 @@ def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
         consistency.check_same_unit(events[0.5], reference, path)
     notes = unscored_classes(classes, reference) + _extra_clips(clips, reference)
     before, after = sum(len(found.labels) for found in tables.values()), sum(map(len, events.values()))
-    if after < before:
-        notes.append(f"{path}: {describe_merging(before, after)}")
+    notes += merging_notes(path, before, after)
     return Saved(Outputs(events) if path.is_dir() else Outputs(decisions=events[0.5]), reference, notes)
 
 

@@ -52,19 +52,14 @@ def score_models(
     """Post-process and score each model; the first is the reported one."""
     reported = next(iter(raw))
     rules = choose_rules(config, raw[reported], event_seconds)
-    outputs = {model: Outputs.from_raw(scores, rules, config) for model, scores in raw.items()}
+    outputs, models = {model: Outputs.from_raw(scores, rules, config) for model, scores in raw.items()}, {}
     for model, found in outputs.items():
         if folder and found.scores:
             write_scores(found.scores, results.scores_folder(folder, model, raw=False))
-    models = {
-        model: measure(outputs[model], reference, config.data.eventless_clips, official=official) for model in raw
-    }
-    return (
-        models[reported]
-        | {"model": reported, "postprocess": describe_rules(rules, config)}
-        | results.describe_scoring(reference, outputs[reported], config)
-        | {"notes": unscored_classes(config.classes, reference), "models": models}
-    )
+    for model, found in outputs.items():
+        models[model] = measure(found, reference, config.data.eventless_clips, official=official)
+    scoring = results.describe_scoring(reported, describe_rules(rules, config), reference, outputs[reported], config)
+    return models[reported] | scoring | {"notes": unscored_classes(config.classes, reference), "models": models}
 
 
 def load_system_and_split(
