@@ -32,10 +32,8 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
             if key.value == "hooks" and isinstance(value, yaml.MappingNode):
                 # A bare `cutmix:` asks for the hook. Read as null, it would silently remove it.
-                value.value = [
-                    (name, options if options.value != "" else yaml.MappingNode(value.tag, []))
-                    for name, options in value.value
-                ]
+                no_options = yaml.MappingNode(value.tag, [])
+                value.value = [(name, options if options.value != "" else no_options) for name, options in value.value]
         return super().construct_mapping(node, deep)
 
 

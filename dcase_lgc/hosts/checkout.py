@@ -94,9 +94,8 @@ def _adapt(modules: dict[str, ModuleType]) -> None:
     trainer, datasets = (vars(modules[_MODULES[name]]) for name in ("SEDTask4", "WeakSet"))
     trainer["EmissionsTracker"] = _refuse_online_tracker
     # Its F1 objects are built with arguments that torchmetrics has dropped, and our validation never reads them.
-    trainer["torchmetrics"] = _Overriding(
-        trainer.get("torchmetrics"), classification=SimpleNamespace(f_beta=SimpleNamespace(F1Score=nn.Identity))
-    )
+    classification = SimpleNamespace(f_beta=SimpleNamespace(F1Score=nn.Identity))
+    trainer["torchmetrics"] = _Overriding(trainer.get("torchmetrics"), classification=classification)
     # Today's torchaudio loads through torchcodec and FFmpeg, which few machines have.
     datasets["torchaudio"] = _Overriding(datasets.get("torchaudio"), load=_load)
 

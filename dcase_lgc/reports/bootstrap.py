@@ -82,7 +82,6 @@ def differences_from_first(group: Sequence[ScoredSystem], counts: Sequence[Seque
             of_clips = _margin(np.var(drawn[metric] - base[metric]) * clips / max(clips - 1, 1), clips - 1)
             value = float(np.mean(ours) - np.mean(theirs))
             margin = float(np.hypot(of_clips, seed_margin(ours, theirs, paired=paired)))
-            found.append(
-                Difference(system.name, yardstick.name, metric, value, value - margin, value + margin, covers_seeds)
-            )
+            low, high = value - margin, value + margin
+            found.append(Difference(system.name, yardstick.name, metric, value, low, high, covers_seeds))
     return found

@@ -54,11 +54,8 @@ def compare(
     groups, sections, found = comparable_groups(systems), [], []
     for number, group in enumerate(groups, start=1):
         counts = [[count(repeat) for repeat in system.repeats] for system in group]
-        title = (
-            "Measured"
-            if len(groups) == 1
-            else f"Measured, set {number} (other clips or rules: not comparable with the other sets)"
-        )
+        apart = f"Measured, set {number} (other clips or rules: not comparable with the other sets)"
+        title = "Measured" if len(groups) == 1 else apart
         differences = differences_from_first(group, counts)
         tables = [summary.main_table(group, title), *([summary.difference_table(differences)] if differences else [])]
         sections.append(_Section(tables, curves(group, counts) if out else {}, summary.class_tables(group)))

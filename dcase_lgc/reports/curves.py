@@ -16,17 +16,12 @@ Line = tuple[ArrayLike, ArrayLike]
 def curves(group: Sequence[ScoredSystem], counts: Sequence[Sequence[Counts]]) -> dict[str, bytes]:
     charts: dict[tuple[str, str, str], list[list[Line]]] = {}
     for metric in SCENARIOS:
-        labels = (
-            f"PSD-ROC, {METRIC_TITLES[metric]}",
-            "Effective false positives an hour",
-            "Effective true positive ratio",
-        )
-        charts[labels] = [
+        title = f"PSD-ROC, {METRIC_TITLES[metric]}"
+        charts[title, "Effective false positives an hour", "Effective true positive ratio"] = [
             [_staircase(c) for seed in seeds if isinstance(c := seed.get(metric), PsdsCounts)] for seeds in counts
         ]
-    charts["Validation", "Step", "Weak F1 + F1 on frames"] = [
-        _learning(e, f"validation/{e.first['model']}/objective") for e in group
-    ]
+    objectives = [_learning(system, f"validation/{system.first['model']}/objective") for system in group]
+    charts["Validation", "Step", "Weak F1 + F1 on frames"] = objectives
     charts["Supervised loss", "Step", "Frame BCE on strong clips"] = [_learning(e, "loss/strong") for e in group]
     return {labels[0]: _chart(group, lines, *labels) for labels, lines in charts.items() if any(lines)}
 
@@ -38,9 +33,7 @@ def _staircase(counts: PsdsCounts) -> Line:
 
 def _learning(system: ScoredSystem, figure: str) -> list[Line]:
     histories = ([epoch for epoch in repeat.metrics.get("history", []) if figure in epoch] for repeat in system.repeats)
-    return [
-        ([epoch["step"] for epoch in epochs], [epoch[figure] for epoch in epochs]) for epochs in histories if epochs
-    ]
+    return [([e["step"] for e in epochs], [e[figure] for e in epochs]) for epochs in histories if epochs]
 
 
 def _chart(group: Sequence[ScoredSystem], lines: list[list[Line]], title: str, across: str, up: str) -> bytes:
@@ -49,9 +42,8 @@ def _chart(group: Sequence[ScoredSystem], lines: list[list[Line]], title: str, a
         axes, legend = figure.subplots(), {}
         for index, (system, seeds) in enumerate(zip(group, lines, strict=True)):
             for x, y in seeds:
-                (legend[system.name],) = axes.plot(
-                    x, y, color=colour(index), linewidth=1.2, marker="." * (np.size(x) == 1)
-                )
+                marker = "." if np.size(x) == 1 else ""
+                (legend[system.name],) = axes.plot(x, y, color=colour(index), linewidth=1.2, marker=marker)
         axes.set(title=title, xlabel=across, ylabel=up, xlim=(0, None), ylim=(0, None))
         axes.grid(alpha=0.25)
         axes.legend(legend.values(), legend.keys(), fontsize=9, ncols=1 + len(legend) // 7)

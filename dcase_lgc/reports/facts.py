@@ -45,11 +45,8 @@ def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
     for stage, key in {"train": "training", "test": "development_test"}.items():
         energy |= {key: first["energy"][stage]["kwh"], f"{key}_kind": first["energy"][stage]["kind"]}
     f_score = "event_f1_tuned" if all("event_f1_tuned" in seed.metrics for seed in seeds) else "event_f1"
-    overall = {
-        "F-score": round(100 * mean(f_score), 2),
-        "PSDS1": round(mean("psds1"), 4),
-        "PSDS2": round(mean("psds2"), 4),
-    }
+    psds = {name.upper(): round(mean(name), 4) for name in ("psds1", "psds2")}
+    overall = {"F-score": round(100 * mean(f_score), 2), **psds}
     by_class = {label: {"F-score": round(100 * mean(f_score, label), 2)} for label in first["per_class"]}
     return {
         "submission": {"label": None},  # filled in later, but first in the file

@@ -92,27 +92,15 @@ def _draw_space(axes: Axes, space: _Space, ratio: float) -> dict[str, Artist]:
         owners, slots = space.prototypes[: len(space.classes)].any(2).nonzero().T
         points, labels = torch.cat([points, space.prototypes[owners, slots]]), np.append(labels, owners.numpy())
     x, y = TSNE(perplexity=min(30, frames / 4), max_iter=500, random_state=0).fit_transform(points.numpy()).T
-    is_frame = np.arange(len(points)) < frames
-    handles: dict[str, Artist] = {
-        name: axes.scatter(
-            x[is_frame & (labels == index)], y[is_frame & (labels == index)], s=7, color=colour(index), linewidths=0
-        )
-        for index, name in enumerate(space.classes)
-    }
-    if frames < len(points):
-        axes.scatter(
-            x[frames:],
-            y[frames:],
-            s=170,
-            marker="*",
-            c=[colour(index) for index in labels[frames:]],
-            edgecolors="black",
-        )
-    axes.set(
-        title=f"{space.title}{' (stars: prototypes)' * (frames < len(points))}\ntr(Sb)/tr(Sw) = {ratio:.2f}",
-        xticks=[],
-        yticks=[],
-    )
+    handles: dict[str, Artist] = {}
+    for index, name in enumerate(space.classes):
+        own = np.flatnonzero(labels[:frames] == index)
+        handles[name] = axes.scatter(x[own], y[own], s=7, color=colour(index), linewidths=0)
+    title = space.title
+    if colours := [colour(index) for index in labels[frames:]]:
+        axes.scatter(x[frames:], y[frames:], s=170, marker="*", c=colours, edgecolors="black")
+        title += " (stars: prototypes)"
+    axes.set(title=f"{title}\ntr(Sb)/tr(Sw) = {ratio:.2f}", xticks=[], yticks=[])
     return handles
 
 
@@ -130,11 +118,9 @@ def inspect(
     """
     destination = OutputFolder(Path(out), overwrite, renews=True).check([_FEATURES, _RATIOS])
     names = short_names([Path(run) for run in runs])
-    loaded = [load_system_and_split([run], "test", data, baseline) for run in runs]
-    systems = {
-        f"{name} (DEMO)" if system.demo else name: system for name, (system, _) in zip(names, loaded, strict=True)
-    }
-    split = loaded[0][1]
+    loaded, splits = zip(*(load_system_and_split([run], "test", data, baseline) for run in runs), strict=True)
+    systems = {f"{name} (DEMO)" if system.demo else name: system for name, system in zip(names, loaded, strict=True)}
+    split = splits[0]
     if ensembles := [name for name, system in systems.items() if len(system.members) > 1]:
         raise UserError(f"{ensembles[0]} is an ensemble, which has no one feature space. Name its members.")
     busiest = split.labels.groupby("clip")["event_label"].nunique().nlargest(CLIPS_BY_DEFAULT).index

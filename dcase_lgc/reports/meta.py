@@ -30,19 +30,15 @@ def for_system(given: dict[str, Any], number: int, count: int, source: PathLike)
                 raise UserError(f"{source}: submission.{key} lists {len(value)} entries for {count} systems.")
             own[key] = value[number - 1]
         elif value and count > 1:
-            own[key] = (
-                f"{value} {number}" if key == "name" else f"{str(value)[: package.LONGEST_ABBREVIATION - 1]}{number}"
-            )
+            stem = f"{value} " if key == "name" else str(value)[: package.LONGEST_ABBREVIATION - 1]
+            own[key] = f"{stem}{number}"
     return overlay(_without_blanks(given), {"submission": own})
 
 
 def _without_blanks(tree: dict[str, Any]) -> dict[str, Any]:
     """A line of the template that was left empty must not erase what the runs know."""
-    return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
-        for key, value in tree.items()
-        if value is not None
-    }
+    filled = {key: value for key, value in tree.items() if value is not None}
+    return {key: _without_blanks(value) if isinstance(value, dict) else value for key, value in filled.items()}
 
 
 def _entry(submission: dict[str, Any]) -> str:

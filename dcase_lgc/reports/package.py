@@ -5,17 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    StrictFloat,
-    StrictInt,
-    StringConstraints,
-    TypeAdapter,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, Field, StrictFloat, StrictInt, StringConstraints, field_validator, model_validator
 
 RUNS_PER_SYSTEM = 3
 THRESHOLD_COUNT = 50
@@ -55,19 +45,15 @@ def is_pdf(path: Path) -> bool:
         return b"%PDF-" in file.read(1024)
 
 
-class _Open(BaseModel):
+class _Open(BaseModel, extra="allow", coerce_numbers_to_str=True):
     """The organisers ask for different extra keys each year, so any are allowed. An empty value counts as missing."""
-
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Any) -> Any:
-        return (
-            {key: value for key, value in given.items() if value not in (None, "")}
-            if isinstance(given, dict)
-            else given
-        )
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value not in (None, "")}
 
 
 class Author(_Open):
@@ -134,11 +120,12 @@ class Affiliation(_Open):
 class AffiliatedAuthor(Author):
     email: Text
     affiliation: Affiliation
+    corresponding: bool | None = None
 
     @field_validator("corresponding")
     @classmethod
-    def _only_if_true(cls, flag: Any) -> bool | None:
-        return TypeAdapter(bool).validate_python(flag) or None
+    def _only_if_true(cls, flag: bool) -> bool | None:
+        return flag or None
 
 
 class FullSubmission(Submission):

@@ -149,8 +149,6 @@ def _scored_clips(folder: Path) -> set[str]:
 
 
 def _clip_problems(place: Path, found: set[str], expected: Collection[str]) -> list[str]:
-    kinds = {
-        "are missing": sorted(set(expected) - found),
-        "are not in the evaluation set": sorted(found - set(expected)),
-    }
+    missing, extra = sorted(set(expected) - found), sorted(found - set(expected))
+    kinds = {"are missing": missing, "are not in the evaluation set": extra}
     return [f"{place}: {len(clips)} clips {kind}: {abridged(clips, 20)}." for kind, clips in kinds.items() if clips]

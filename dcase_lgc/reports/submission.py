@@ -49,9 +49,8 @@ def submit(
         overlay(known_facts(seeds, loaded[0].system), for_system(given, number, len(runs), meta))
         for number, (seeds, loaded) in enumerate(zip(systems, predictors, strict=True), start=1)
     ]
-    problems += [
-        problem for each in metas for problem in meta_problems(each, str(meta), each["submission"]["label"], form)
-    ]
+    for each in metas:
+        problems += meta_problems(each, str(meta), each["submission"]["label"], form)
     problems.raise_any()
     if any(loaded[0].system.demo for loaded in predictors):
         say(DEMO_NOTICE)

@@ -31,16 +31,12 @@ def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
 
 def scoring_notes(metrics: Metrics) -> list[str]:
     """What a reader must know about how these figures were made."""
-    clips, rule = (
-        metrics["clips"],
-        "scored" if metrics["eventless_clips"] == "keep" else "dropped, by the official rule",
-    )
+    clips = metrics["clips"]
+    rule = "scored" if metrics["eventless_clips"] == "keep" else "dropped, by the official rule"
     missing = f" Missing: {abridged(clips['missing'])}." if clips["missing"] else ""
     kind = f" PSDS is at {metrics['thresholds']} thresholds." if metrics["thresholds"] else ""
-    return [
-        f"{clips['scored']} of {clips['listed']} clips; those without events are {rule}.{kind}{missing}",
-        *metrics["notes"],
-    ]
+    scored = f"{clips['scored']} of {clips['listed']} clips; those without events are {rule}."
+    return [scored + kind + missing, *metrics["notes"]]
 
 
 def result_table(metrics: Metrics) -> Table:
@@ -48,11 +44,9 @@ def result_table(metrics: Metrics) -> Table:
     names = [name for name in METRIC_TITLES if name in metrics]
     models = metrics.get("models", {metrics["model"]: metrics})
     rows = [[model, *(f"{figures[name]:.4f}" for name in names)] for model, figures in models.items()]
-    notes = [
-        f"Post-processing: {metrics['postprocess']}.",
-        *scoring_notes(metrics),
-        *[DEMO_NOTICE] * metrics.get("demo", False),
-    ]
+    notes = [f"Post-processing: {metrics['postprocess']}.", *scoring_notes(metrics)]
+    if metrics.get("demo"):
+        notes.append(DEMO_NOTICE)
     return Table("Measured", ["Model", *(METRIC_TITLES[name] for name in names)], rows, notes)
 
 
@@ -63,27 +57,21 @@ def rules_table(folder: Path) -> Table:
 
 
 def title_of(system: ScoredSystem) -> str:
-    return system.name + " (DEMO)" * system.first.get("demo", False)
+    return f"{system.name} (DEMO)" if system.first.get("demo") else system.name
 
 
 def main_table(group: Sequence[ScoredSystem], title: str = "Measured") -> Table:
     names = [name for name in METRIC_TITLES if name != "segment_f1" and any(system.values(name) for system in group)]
-    rows = [
-        [
-            title_of(e),
-            e.first["model"],
-            str(len(e.repeats)),
-            *(mean_and_spread(e.values(name)) for name in names),
-            *_cost(e),
-        ]
-        for e in group
-    ]
+    header, rows = ["System", "Model", "Seeds", *(METRIC_TITLES[name] for name in names), "Training", "kWh"], []
+    for system in group:
+        figures = (mean_and_spread(system.values(name)) for name in names)
+        rows.append([title_of(system), system.first["model"], str(len(system.repeats)), *figures, *_cost(system)])
     notes = list(dict.fromkeys(note for system in group for note in scoring_notes(system.first)))
-    notes += ["± is the standard deviation over seeds."] * any(len(system.repeats) > 1 for system in group)
-    notes += [DEMO_NOTICE] * any(system.first.get("demo", False) for system in group)
-    return Table(
-        title, ["System", "Model", "Seeds", *(METRIC_TITLES[name] for name in names), "Training", "kWh"], rows, notes
-    )
+    if any(len(system.repeats) > 1 for system in group):
+        notes.append("± is the standard deviation over seeds.")
+    if any(system.first.get("demo") for system in group):
+        notes.append(DEMO_NOTICE)
+    return Table(title, header, rows, notes)
 
 
 def _cost(system: ScoredSystem) -> list[str]:
@@ -91,44 +79,32 @@ def _cost(system: ScoredSystem) -> list[str]:
     energies = [repeat.metrics.get("energy", {}).get("train", {}) for repeat in system.repeats]
     kwh = "unmeasured"
     if all(energy.get("kwh") for energy in energies):
-        is_estimate = any(energy["kind"] == "estimated" for energy in energies)
-        kwh = f"{statistics.mean(energy['kwh'] for energy in energies):.2g}" + " (estimated)" * is_estimate
+        remark = " (estimated)" if any(energy["kind"] == "estimated" for energy in energies) else ""
+        kwh = f"{statistics.mean(energy['kwh'] for energy in energies):.2g}{remark}"
     return [str(timedelta(seconds=round(statistics.mean(seconds)))) if seconds else ABSENT, kwh]
 
 
 def difference_table(found: Sequence[Difference]) -> Table:
-    def signed(value: float) -> str:
-        return f"{value:+.3f}"
-
+    header = ["System", "Metric", "Difference", "95 % from", "to", "Verdict"]
     rows = [
-        [d.system, METRIC_TITLES[d.metric], signed(d.value), signed(d.low), signed(d.high), d.verdict] for d in found
+        [d.system, METRIC_TITLES[d.metric], *map("{:+.3f}".format, (d.value, d.low, d.high)), d.verdict] for d in found
     ]
     note = "Paired bootstrap over clips, t interval over seeds. Exact PSDS has no per-clip counts, and so no interval."
-    return Table(
-        f"Difference from {found[0].against}",
-        ["System", "Metric", "Difference", "95 % from", "to", "Verdict"],
-        rows,
-        [note],
-    )
+    return Table(f"Difference from {found[0].against}", header, rows, [note])
 
 
 def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:
     def cell(system: ScoredSystem, label: str, metric: str) -> str:
         return mean_and_spread([r.metrics["per_class"][label][metric] for r in system.repeats if metric in r.metrics])
 
-    labels, header = (
-        list(group[0].first["per_class"]),
-        ["Class", *(f"{title_of(e)}, {e.first['model']}" for e in group)],
-    )
-    return [
-        Table(
-            f"{METRIC_TITLES[metric]} by class",
-            header,
-            [[label, *(cell(e, label, metric) for e in group)] for label in labels],
-        )
-        for metric in ("psds1", "psds2", "event_f1", "intersection_f1")
-        if any(system.values(metric) for system in group)
-    ]
+    header, tables = ["Class", *(f"{title_of(system)}, {system.first['model']}" for system in group)], []
+    for metric in ("psds1", "psds2", "event_f1", "intersection_f1"):
+        if any(system.values(metric) for system in group):
+            rows = [
+                [label, *(cell(system, label, metric) for system in group)] for label in group[0].first["per_class"]
+            ]
+            tables.append(Table(f"{METRIC_TITLES[metric]} by class", header, rows))
+    return tables
 
 
 def conf_table(systems: Sequence[ScoredSystem]) -> Table:
@@ -157,17 +133,14 @@ def published_table(systems: Sequence[ScoredSystem]) -> Table:
     alike = [e for e in systems if e.first["reference"] == DESED_VALIDATION and e.first["thresholds"] == 50]
     for system in alike:
         official = [_by_official_rule(repeat) for repeat in system.repeats]
-        figures = (
-            mean_and_spread([each[name] for each in official if name in each]) for name in _SHARED_WITH_PUBLISHED
-        )
-        rows.append([title_of(system), f"measured, {system.first['model']}", *figures])
-    note = (
-        "50 thresholds; clips without events are dropped, by the official rule."
-        if alike
-        else "Not comparable with the measured figures, which aren't on its 1,168 clips at 50 thresholds."
-    )
+        values = ([each[name] for each in official if name in each] for name in _SHARED_WITH_PUBLISHED)
+        rows.append([title_of(system), f"measured, {system.first['model']}", *map(mean_and_spread, values)])
     header = ["System", "Source", *(METRIC_TITLES[name] for name in _SHARED_WITH_PUBLISHED)]
-    return Table("On DESED validation" if alike else "Published on DESED validation", header, rows, [note])
+    if alike:
+        note = "50 thresholds; clips without events are dropped, by the official rule."
+        return Table("On DESED validation", header, rows, [note])
+    note = "Not comparable with the measured figures, which aren't on its 1,168 clips at 50 thresholds."
+    return Table("Published on DESED validation", header, rows, [note])
 
 
 def _by_official_rule(repeat: Repeat) -> Metrics:

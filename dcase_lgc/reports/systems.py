@@ -57,16 +57,16 @@ class ScoredSystem:
     @property
     def trainings(self) -> list[set[str]]:
         """For each repeat, the ids of the trained models that it scores: none for another system's outputs."""
-        return [set(_trainings(repeat.metrics)) for repeat in self.repeats]
+        return [_trainings(repeat.metrics) for repeat in self.repeats]
 
     def values(self, metric: str) -> list[float]:
         return [repeat.metrics[metric] for repeat in self.repeats if metric in repeat.metrics]
 
 
-def _trainings(metrics: Metrics) -> list[str]:
+def _trainings(metrics: Metrics) -> set[str]:
     # Format 1 stored no ids, so there a run goes by its exact training time.
     seconds = metrics.get("train_seconds")
-    return metrics.get("trainings", [repr(seconds)] if seconds else [])
+    return set(metrics.get("trainings", [repr(seconds)] if seconds else []))
 
 
 def load_systems(paths: Sequence[Path], reference: Path | None, durations: Path | None) -> list[ScoredSystem]:
@@ -75,7 +75,7 @@ def load_systems(paths: Sequence[Path], reference: Path | None, durations: Path 
     if reference and ours and durations is None:
         # On the same clips, the runs' own durations keep all systems in one table.
         lender = next(iter(ours.values()))[0]
-        lent = lender.folder / "durations.tsv"
+        lent = lender.folder / results.DURATIONS
         if lent.exists() and set(read_events(reference).clips) <= lender.reference().durations.keys():
             durations = lent
     return [

@@ -28,9 +28,8 @@ def _spectrogram(file: AudioFile, config: Config) -> np.ndarray:
     picture = np.full((math.ceil(frames / step), config.feats.n_mels), np.nan, np.float32)
     for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config):
         start = first * config.data.net_subsample
-        levels = decibels(mel.compute(torch.from_numpy(pad_to(audio, config.feats.n_window)))).T.numpy()[
-            : frames - start
-        ]
+        magnitudes = mel.compute(torch.from_numpy(pad_to(audio, config.feats.n_window)))
+        levels = decibels(magnitudes).T.numpy()[: frames - start]
         np.fmax.at(picture, (start + np.arange(len(levels))) // step, levels)
     return picture.T
 
@@ -44,22 +43,16 @@ def draw_timeline(
     reference: pd.DataFrame | None = None,
 ) -> None:
     classes = sorted({name for scores in systems.values() for name in scores.classes})
-    peaks = (
-        pd.concat(pd.Series(s.clips[clip].values.max(0), s.classes) for s in systems.values()).groupby(level=0).max()
-    )
+    by_system = (pd.Series(scores.clips[clip].values.max(0), scores.classes) for scores in systems.values())
+    peaks = pd.concat(by_system).groupby(level=0).max()
     true = set() if reference is None else set(reference["event_label"])
     shown = sorted(true | set(peaks[peaks > 0.1].nlargest(MOST_CLASSES_SHOWN).index))
     colours = {name: colour(classes.index(name)) for name in shown}
-    heights = [2.0] + [0.4 + 0.25 * len(true)] * (reference is not None) + [1.3] * len(systems)
+    heights = [2.0] + ([] if reference is None else [0.4 + 0.25 * len(true)]) + [1.3] * len(systems)
     with drawing(11, sum(heights) + 1) as figure:
         top, *panels = figure.subplots(len(heights), sharex=True, height_ratios=heights)
-        top.imshow(
-            _spectrogram(file, config),
-            origin="lower",
-            aspect="auto",
-            cmap="magma",
-            extent=(0, file.seconds, 0, config.feats.n_mels),
-        )
+        extent = (0, file.seconds, 0, config.feats.n_mels)
+        top.imshow(_spectrogram(file, config), origin="lower", aspect="auto", cmap="magma", extent=extent)
         top.set(title=clip, ylabel="Mel band")
         if reference is not None:
             _draw_reference(panels.pop(0), reference, colours)

@@ -29,9 +29,8 @@ class Cluster:
             environment, devices = _slurm(tasks, nodes), tasks // nodes
         else:
             return cls()
-        return cls(
-            environment, World(environment.global_rank(), environment.world_size()), environment.local_rank(), devices
-        )
+        world = World(environment.global_rank(), environment.world_size())
+        return cls(environment, world, environment.local_rank(), devices)
 
 
 def _slurm(tasks: int, nodes: int) -> SLURMEnvironment:

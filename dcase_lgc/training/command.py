@@ -48,7 +48,7 @@ def train(
     folders = _folders(destination, config, seeds)
     plan = Plan.make(config, host, ranks)
     plans = {
-        folder: replace(plan, config=updated(plan.config, {"training.seed": seed})) for seed, folder in folders.items()
+        path: replace(plan, config=updated(plan.config, {"training.seed": seed})) for seed, path in folders.items()
     }
     for folder, seeded in plans.items():
         check_folder(folder, seeded.config)

@@ -97,9 +97,8 @@ class EnergyMeter:
             self._shares_gpu |= torch.cuda.list_gpu_processes().count(" uses ") > 1
         if not kwh > 0:
             return Reading(Energy(cause="the tracker read no power."))
-        return Reading(
-            Energy(float(kwh), "measured" if self._has_rapl and not self._shares_gpu else "estimated"), share
-        )
+        kind: Kind = "measured" if self._has_rapl and not self._shares_gpu else "estimated"
+        return Reading(Energy(float(kwh), kind), share)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -47,17 +47,14 @@ def run_side_by_side(jobs: Sequence[Job], devices: int) -> None:
         while waiting or running:
             for slot in range(slots):
                 if slot not in running and waiting:
-                    job = waiting.pop(0)
-                    running[slot] = (
-                        job,
-                        [started.enter_context(_start(job, env)) for env in _environments(slot, devices, threads)],
-                    )
+                    job, environments = waiting.pop(0), _environments(slot, devices, threads)
+                    running[slot] = job, [started.enter_context(_start(job, each)) for each in environments]
             time.sleep(_POLL_SECONDS)
             for slot, (job, ranks) in list(running.items()):
                 statuses = [rank.poll() for rank in ranks]
+                if any(statuses):
+                    failed[job.folder] = next(filter(None, statuses))
                 if any(statuses) or None not in statuses:
-                    if any(statuses):
-                        failed[job.folder] = next(filter(None, statuses))
                     for rank in ranks:
                         rank.kill()
                     del running[slot]

@@ -56,9 +56,8 @@ def tune(run: PathLike, *, data: PathLike | None = None, baseline: PathLike | No
 
 
 def _before_tuning(folder: Path) -> Result:
-    return Result.open(
-        folder, results.UNTUNED_METRICS if (folder / results.UNTUNED_METRICS).exists() else results.METRICS
-    )
+    was_tuned = (folder / results.UNTUNED_METRICS).exists()
+    return Result.open(folder, results.UNTUNED_METRICS if was_tuned else results.METRICS)
 
 
 def _tune(earlier: Result, staged: Path, data: PathLike | None, baseline: PathLike | None) -> Result:

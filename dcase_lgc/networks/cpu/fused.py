@@ -83,16 +83,8 @@ class Tail:
     def backward(self, chunk: int, normed: Tensor, d_out: Tensor, d_weight: Tensor, d_bias: Tensor) -> Tensor:
         """Add to `d_weight` and `d_bias`, and return the gradient of `normed`."""
         value, gate = self._value_and_gate(normed, self.masks[chunk])
-        d_product = torch.ops.aten.avg_pool2d_backward(
-            (d_out / (1 - self.drop_rate)).movedim(3, 1),
-            normed.movedim(3, 1),
-            self.pool,
-            self.pool,
-            0,
-            False,
-            True,
-            None,
-        ).movedim(1, 3)
+        d_pooled, unpool = (d_out / (1 - self.drop_rate)).movedim(3, 1), torch.ops.aten.avg_pool2d_backward
+        d_product = unpool(d_pooled, normed.movedim(3, 1), self.pool, self.pool, 0, False, True, None).movedim(1, 3)
         d_value = d_product * gate
         d_gate = torch.ops.aten.sigmoid_backward.grad_input(d_product.mul_(value), gate, grad_input=gate)
         d_mixed, d_normed = (d_value, d_gate) if self.is_glu else (d_gate, d_value)
@@ -208,9 +200,8 @@ def first_block(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, tail: Tail) ->
     if norm.training:
         count, by_clip = patches[0].numel(), patches.flatten(2).unbind(1)
         patch_mean = patches.flatten(1).mean(1).double()
-        covariance = torch.stack([clip @ clip.T for clip in by_clip]).double().sum(0) / count - patch_mean.outer(
-            patch_mean
-        )
+        second_moment = torch.stack([clip @ clip.T for clip in by_clip]).double().sum(0) / count
+        covariance = second_moment - patch_mean.outer(patch_mean)
         mean, variance = kernel @ patch_mean + bias, (kernel @ covariance * kernel).sum(1)
         _track(norm, mean, variance, count)
     assert mean is not None and variance is not None
