@@ -26,16 +26,13 @@ def check_scores(scores: Scores, reference: Reference, source: object, window: f
         is_padded = ends[clip] <= max(math.ceil(durations[clip] / window - 0.01) * window, longest) + _OVERSHOOT_SECONDS
         return not is_padded or min(ends[clip], true.get(clip, 0)) > durations[clip] + _OVERSHOOT_SECONDS
 
-    remedies = {
-        f"{_UNITS}, and write any file that was cut short anew.": falling_short(ends, durations, scores.frame_seconds),
-        f"{_UNITS}. For scores padded to another window than {window:g} s, set data.audio_max_len.": list(
-            filter(is_too_long, durations)
-        ),
-    }
-    for remedy, clips in remedies.items():
-        _refuse(
-            source, clips, lambda c: f"the scores of {c} end at {ends[c]:g} s, but it lasts {durations[c]:g} s", remedy
-        )
+    def describe(clip: str) -> str:
+        return f"the scores of {clip} end at {ends[clip]:g} s, but it lasts {durations[clip]:g} s"
+
+    short, long = falling_short(ends, durations, scores.frame_seconds), list(filter(is_too_long, durations))
+    _refuse(source, short, describe, f"{_UNITS}, and write any file that was cut short anew.")
+    remedy = f"{_UNITS}. For scores padded to another window than {window:g} s, set data.audio_max_len."
+    _refuse(source, long, describe, remedy)
 
 
 def check_scores_as_durations(scores: Scores, reference: Reference, source: object) -> None:

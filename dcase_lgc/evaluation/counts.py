@@ -12,15 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from dcase_lgc.data.annotations import merge_overlaps
-from dcase_lgc.evaluation.criteria import (
-    COLLAR_SECONDS,
-    COLLAR_SHARE_OF_LENGTH,
-    INTERSECTION,
-    MOST_FALSE_POSITIVES_PER_HOUR,
-    SCENARIOS,
-    SEGMENT_SECONDS,
-    Scenario,
-)
+from dcase_lgc.evaluation import criteria
+from dcase_lgc.evaluation.criteria import COLLAR_SECONDS, MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS, Scenario
 from dcase_lgc.evaluation.intervals import Floats, Indices, Intervals, overlapping_pairs
 from dcase_lgc.evaluation.reference import Reference
 
@@ -60,14 +53,11 @@ class Counter:
         self.true_seconds = self._tally(self.true.clip, self.true.label, self.true.length)
 
     def _arrays(self, events: pd.DataFrame) -> _Events:
-        clip, label = (
-            self.clips.get_indexer(pd.Index(events["clip"])),
-            self.classes.get_indexer(pd.Index(events["event_label"])),
-        )
+        clip = self.clips.get_indexer(pd.Index(events["clip"]))
+        label = self.classes.get_indexer(pd.Index(events["event_label"]))
+        onset, offset = events["onset"].to_numpy(float), events["offset"].to_numpy(float)
         known = (clip >= 0) & (label >= 0)
-        return _Events(
-            clip[known], label[known], events["onset"].to_numpy(float)[known], events["offset"].to_numpy(float)[known]
-        )
+        return _Events(clip[known], label[known], onset[known], offset[known])
 
     def _tally(
         self, clips: Indices, columns: Indices, amounts: Floats | None = None, width: int = 0
@@ -91,9 +81,8 @@ class Counter:
         hit = _reaching(t[covering], shared[covering] / true.length[t[covering]], scenario.gtc)
         false = ~relevant & (found.onset < self.seconds[found.clip])
         crossing = ~same & ~relevant[f] & (scenario.alpha_ct > 0)
-        culprit, other = np.divmod(
-            _reaching(f[crossing] * classes + true.label[t[crossing]], precision[crossing], scenario.cttc), classes
-        )
+        pairs = f[crossing] * classes + true.label[t[crossing]]
+        culprit, other = np.divmod(_reaching(pairs, precision[crossing], scenario.cttc), classes)
         return (
             self._tally(true.clip[hit], true.label[hit]),
             self._tally(found.clip[false], found.label[false]),
@@ -101,20 +90,15 @@ class Counter:
         )
 
     def intersection_f1(self, events: pd.DataFrame) -> "F1Counts":
-        hits, false, _ = self._judge(self._overlaps(events, self.true), INTERSECTION)
+        hits, false, _ = self._judge(self._overlaps(events, self.true), criteria.INTERSECTION)
         return F1Counts(hits, false, self.true_counts)
 
     def event_f1(self, events: pd.DataFrame) -> "F1Counts":
         found, true = self._arrays(events), self.true
         f, t = overlapping_pairs(found.intervals(), true.intervals(COLLAR_SECONDS))
-        close = (
-            (found.label[f] == true.label[t])
-            & (abs(found.onset[f] - true.onset[t]) <= COLLAR_SECONDS)
-            & (
-                abs(found.offset[f] - true.offset[t])
-                <= np.maximum(COLLAR_SECONDS, COLLAR_SHARE_OF_LENGTH * true.length[t])
-            )
-        )
+        offset_collar = np.maximum(COLLAR_SECONDS, criteria.COLLAR_SHARE_OF_LENGTH * true.length[t])
+        onset_gap, offset_gap = abs(found.onset[f] - true.onset[t]), abs(found.offset[f] - true.offset[t])
+        close = (found.label[f] == true.label[t]) & (onset_gap <= COLLAR_SECONDS) & (offset_gap <= offset_collar)
         graph = sparse.csr_array((np.ones(close.sum()), (f[close], t[close])), shape=(len(found.clip), len(true.clip)))
         hit = sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column") >= 0
         hits, false = (self._tally(found.clip[chosen], found.label[chosen]) for chosen in (hit, ~hit))
@@ -140,7 +124,7 @@ class Counter:
 
 
 def _in_segments(events: pd.DataFrame) -> pd.DataFrame:
-    onset, offset = (events[edge].astype(float) / SEGMENT_SECONDS for edge in ("onset", "offset"))
+    onset, offset = (events[edge].astype(float) / criteria.SEGMENT_SECONDS for edge in ("onset", "offset"))
     return merge_overlaps(events.assign(onset=np.floor(onset), offset=np.ceil(offset)))
 
 
@@ -188,12 +172,8 @@ class PsdsCounts:
         rates = (weights @ self.false) * 3600 / (weights @ counter.seconds)
         if self.scenario.alpha_ct and present.sum() > 1:
             cell, other = np.divmod(self.crossed.col, classes)
-            per_hour = (
-                self.crossed.data
-                * weights[self.crossed.row]
-                * 3600
-                / np.maximum(weights @ counter.true_seconds, 1e-9)[other]
-            )
+            true_seconds = np.maximum(weights @ counter.true_seconds, 1e-9)
+            per_hour = self.crossed.data * weights[self.crossed.row] * 3600 / true_seconds[other]
             rates += self.scenario.alpha_ct * np.bincount(cell, per_hour, len(rates)) / (present.sum() - 1)
         rates = rates.reshape(-1, classes)[:, present]
         within = rates <= MOST_FALSE_POSITIVES_PER_HOUR

@@ -57,15 +57,13 @@ class Outputs:
             return events[events["clip"].isin(scored) & events["event_label"].isin(reference.classes)]
 
         points = {threshold: judged(events) for threshold, events in self.operating_points.items()}
-        decisions, tuned = (
-            None if found is None else judged(found) for found in (self.decisions, self.tuned_decisions)
-        )
-        outputs = Outputs(points, decisions, None, tuned)
+        decisions = None if self.decisions is None else judged(self.decisions)
+        tuned = None if self.tuned_decisions is None else judged(self.tuned_decisions)
         if self.scores is None:
-            return outputs
+            return Outputs(points, decisions, None, tuned)
         clips = self.scores.only(reference.durations).clips
         clips |= {clip: ClipScores(clips[clip].times, np.zeros_like(clips[clip].values)) for clip in silenced}
-        return replace(outputs, scores=Scores(self.scores.classes, clips))
+        return Outputs(points, decisions, Scores(self.scores.classes, clips), tuned)
 
     def count(self, reference: Reference) -> Counts:
         """The per-clip counts of every metric at fixed thresholds that these outputs allow."""
@@ -140,7 +138,6 @@ def operating_point_name(threshold: float) -> str:
 def write_operating_points(outputs: Outputs, folder: Path, filenames: Mapping[str, str] | None = None) -> None:
     for threshold, events in outputs.operating_points.items():
         # A clip that is silent even at the lowest threshold is named there, so as not to seem missing.
-        silent = (
-            sorted(set(filenames or ()) - set(events["clip"])) if threshold == min(outputs.operating_points) else []
-        )
+        is_lowest = threshold == min(outputs.operating_points)
+        silent = sorted(set(filenames) - set(events["clip"])) if filenames and is_lowest else []
         write_text(folder / operating_point_name(threshold), format_events(events, filenames, silent))

@@ -68,11 +68,13 @@ def thresholds_of(rules: Rules) -> dict[str, float]:
 
 
 def describe_rule(rule: Rule) -> str:
-    steps = [f"median of {rule.median} frames"] * (rule.median > 1)
+    steps = [f"median of {rule.median} frames"] if rule.median > 1 else []
     if boxes := rule.boxes:
-        joins = [f"difference {boxes.difference:g}"] * (boxes.difference > 0)
-        joins += [f"ratio {boxes.ratio:g}"] * (boxes.ratio > 1)
-        steps.append(", ".join([f"boxes of {boxes.seconds:g} s", *joins]))
+        steps.append(f"boxes of {boxes.seconds:g} s")
+        if boxes.difference > 0:
+            steps.append(f"difference {boxes.difference:g}")
+        if boxes.ratio > 1:
+            steps.append(f"ratio {boxes.ratio:g}")
     return ", ".join(steps) or "no filter"
 
 

@@ -46,17 +46,8 @@ def scores_folder(folder: Path, model: str, *, raw: bool) -> Path:
 
 def result_destination(folder: Path, model: str, names: list[str], overwrite: bool, inputs: Inputs) -> OutputFolder:
     """Checked for a result of `model`, which has these files and sub-folders besides those that every result has."""
-    parts = [
-        CONFIG,
-        BEST,
-        LAST,
-        TUNED,
-        UNTUNED_METRICS,
-        DECISIONS,
-        DURATIONS,
-        f"seed-*/{METRICS}",
-        f"{MEMBERS}/*.ckpt",
-    ]
+    parts = [CONFIG, BEST, LAST, TUNED, UNTUNED_METRICS, DECISIONS, DURATIONS]
+    parts += [f"seed-*/{METRICS}", f"{MEMBERS}/*.ckpt"]
     parts += [f"{name}/**/*.tsv" for name in (DETECTIONS, f"{VALIDATION}/scores", f"scores/{model}")]
     destination = OutputFolder(folder, overwrite, inputs, parts, seals=[METRICS])
     return destination.check([METRICS, "reference.tsv", *names])
@@ -91,7 +82,10 @@ def seed_folders(folder: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class Result:
-    """A finished result folder."""
+    """A finished result folder. `metrics` is the content of its `metrics.json`.
+
+    >>> Result.open(Path("runs/lgc")).metrics["psds1"]
+    """
 
     folder: Path
     metrics: Metrics
@@ -101,9 +95,8 @@ class Result:
         path = folder / name
         if not path.is_file():
             command = "tune" if (folder / UNTUNED_METRICS).exists() else "train"
-            state = (
-                f"is unfinished; repeat its {command} command" if (folder / CONFIG).exists() else "is not a run folder"
-            )
+            is_run = (folder / CONFIG).exists()
+            state = f"is unfinished; repeat its {command} command" if is_run else "is not a run folder"
             raise UserError(f"{folder} {state if folder.exists() else 'does not exist'}.")
         try:
             metrics = json.loads(read_text(path, 128))
@@ -126,9 +119,8 @@ class Result:
         """As trained or evaluated, but saying so if it was tuned later. The fitted values are results, and left out."""
         config = read_config(self.folder)
         kind = "tuned" if (self.folder / TUNED).exists() else config.postprocess.filter
-        return config.model_copy(
-            update={"postprocess": config.postprocess.model_copy(update={"filter": kind, "tuned": {}})}
-        )
+        postprocess = config.postprocess.model_copy(update={"filter": kind, "tuned": {}})
+        return config.model_copy(update={"postprocess": postprocess})
 
     def reference(self) -> Reference:
         return Reference.read(self.folder, timed=bool(self.metrics["thresholds"]))
@@ -138,7 +130,5 @@ class Result:
             return Outputs.from_scores(read_own_scores(scores, self.reference()), self.metrics["thresholds"])
         points = read_operating_points(self.folder / DETECTIONS) if self.metrics["thresholds"] else {}
         decisions = read_events(self.folder / DECISIONS) if (self.folder / DECISIONS).is_file() else None
-        return Outputs(
-            {threshold: merge_overlaps(table.labels) for threshold, table in points.items()},
-            merge_overlaps(decisions.labels) if decisions else None,
-        )
+        events = {threshold: merge_overlaps(table.labels) for threshold, table in points.items()}
+        return Outputs(events, merge_overlaps(decisions.labels) if decisions else None)

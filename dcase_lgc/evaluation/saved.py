@@ -57,10 +57,8 @@ def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:
 
 
 def require_classes(reference: Reference, classes: Sequence[str], source: object) -> None:
-    if lacking := [name for name in reference.classes if name not in classes]:
-        raise UserError(
-            *(f"{source} has no scores for the class '{name}'. {suggest(name, classes)}" for name in lacking)
-        )
+    lacking = [name for name in reference.classes if name not in classes]
+    Problems(f"{source} has no scores for the class '{name}'. {suggest(name, classes)}" for name in lacking).raise_any()
 
 
 def load_scores(folder: Path, table: Path, durations: Path | None, config: Config, *, filtered: bool) -> Saved:
@@ -75,7 +73,8 @@ def load_scores(folder: Path, table: Path, durations: Path | None, config: Confi
     problems.raise_any()
     require_classes(reference, raw.classes, folder)
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
-    notes += ["postprocess.clip_mask needs a model, and is not applied here."] * config.postprocess.clip_mask
+    if config.postprocess.clip_mask:
+        notes.append("postprocess.clip_mask needs a model, and is not applied here.")
     raw = raw.only(reference.durations)
     if durations:
         consistency.check_scores(raw, reference, f"{folder} and {durations}", config.data.audio_max_len)
@@ -133,11 +132,15 @@ def evaluate_scores(
     overwrite: bool = False,
     official: bool = False,
 ) -> Metrics:
-    """Score a folder of frame scores. They are filtered only if a conf, or a post-processing setting, is given."""
+    """Score a folder of frame scores. They are filtered only if a conf, or a post-processing setting, is given.
+
+    Returns the metrics, as `evaluate` does. `out` becomes a result folder.
+
+    >>> evaluate_scores("scores", "validation.tsv", "durations.tsv")["psds1_exact"]
+    """
     layers = conf_layers(confs) + setting_layers(settings)
-    filtered = bool(confs) or any(
-        layer.has("postprocess") or layer.has("training", "median_window") for layer in layers
-    )
+    sets_a_filter = any(layer.has("postprocess") or layer.has("training", "median_window") for layer in layers)
+    filtered = bool(confs) or sets_a_filter
     config = merge(layers)
     destination = _destination(out, overwrite, [f"scores/{_MODEL}/", results.DURATIONS], scores, reference, durations)
     saved = load_scores(Path(scores), Path(reference), optional_path(durations), config, filtered=filtered)
@@ -155,14 +158,18 @@ def evaluate_detections(
     overwrite: bool = False,
     official: bool = False,
 ) -> Metrics:
-    """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores."""
+    """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores.
+
+    Returns those metrics, as `evaluate` does. `out` becomes a result folder.
+
+    >>> evaluate_detections("events.tsv", "validation.tsv")["event_f1"]
+    """
     config = merge(conf_layers(confs) + setting_layers(settings))
     names = [f"{results.DETECTIONS}/"] if Path(detections).is_dir() else []
     names += [results.DURATIONS] if durations else []
     destination = _destination(out, overwrite, [*names, results.DECISIONS], detections, reference, durations)
-    return _finish(
-        load_detections(Path(detections), Path(reference), optional_path(durations)), config, destination, official
-    )
+    saved = load_detections(Path(detections), Path(reference), optional_path(durations))
+    return _finish(saved, config, destination, official)
 
 
 def _destination(

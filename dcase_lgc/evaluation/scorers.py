@@ -16,10 +16,10 @@ import pandas as pd
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import criteria
 from dcase_lgc.evaluation.criteria import MOST_FALSE_POSITIVES_PER_HOUR, SCENARIOS, Scenario
+from dcase_lgc.evaluation.exact_counts import count_changes
 from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
-from dcase_lgc.evaluation.sweep import count_changes
 
 
 class Figure(NamedTuple):

@@ -104,13 +104,10 @@ def read_scores(folder: Path, expected: Collection[str] | None = None) -> Scores
     problems, classes, clips = Problems(), list[str](), {}
     for clip, path in files.items():
         with problems.gather():
-            names, (times, values) = _read_clip(path)
+            names, clips[clip] = _read_clip(path)
             classes = classes or names
-            if set(names) != set(classes):
-                raise UserError(
-                    f"{path}: its classes differ from the other files' in {abridged(set(names) ^ set(classes))}."
-                )
-            clips[clip] = ClipScores(times, values)
+            if unshared := set(names) ^ set(classes):
+                raise UserError(f"{path}: its classes differ from the other files' in {abridged(unshared)}.")
     problems.raise_any()
     return Scores(classes, clips)
 
@@ -119,21 +116,19 @@ def _read_clip(path: Path) -> tuple[list[str], ClipScores]:
     table = read_table(path, ["onset", "offset"], then_any=True)
     edges = [table.position("onset"), table.position("offset")]
     # pandas writes its index under an empty heading.
-    named = [
-        (name, i) for i, name in enumerate(table.header) if i not in edges and name and not name.startswith("Unnamed: ")
-    ]
-    named = [(name, position) for name, position in named if not table.is_remarks(position)]
+    headed = [(name, i) for i, name in enumerate(table.header) if name and not name.startswith("Unnamed: ")]
+    named = [(name, position) for name, position in headed if position not in edges and not table.is_remarks(position)]
     columns = dict(sorted(named))
     if not table.lines or not 0 < len(columns) == len(named) <= MOST_CLASSES:
         raise UserError(f"{path}: needs a row for each frame, and one column for each of 1 to {MOST_CLASSES} classes.")
     numbers = np.column_stack([table.numbers(position) for position in [*edges, *columns.values()]])
     rows = np.argsort(numbers[:, 0], kind="stable")
     onsets, offsets, values = numbers[rows, 0], numbers[rows, 1], numbers[rows, 2:]
+    follows_a_gap = np.r_[False, abs(onsets[1:] - offsets[:-1]) > 1e-4]
     checks = {
         "a cell is empty or not finite": ~np.isfinite(numbers[rows]).all(1),
         "scores must lie between 0 and 1": ((values < 0) | (values > 1 + 1e-6)).any(1),
-        "each frame must start where the one before it ends": (offsets <= onsets)
-        | np.r_[False, abs(onsets[1:] - offsets[:-1]) > 1e-4],
+        "each frame must start where the one before it ends": (offsets <= onsets) | follows_a_gap,
     }
     table.refuse((int(rows[faulty.argmax()]), text) for text, faulty in checks.items() if faulty.any())
     return list(columns), ClipScores(np.append(onsets, offsets[-1]), values)

@@ -65,18 +65,13 @@ def count_changes(scores: Scores, reference: Reference) -> dict[str, dict[str, C
             onset, offset = found.onset[~relevant], found.offset[~relevant]
             for other in truths:
                 if scenario.alpha_ct and other != label:
-                    false[~relevant] += (
-                        scenario.alpha_ct * costs[other] * truths[other].covers(onset, offset, scenario.cttc)
-                    )
+                    crosses = truths[other].covers(onset, offset, scenario.cttc)
+                    false[~relevant] += scenario.alpha_ct * costs[other] * crosses
             levels, hits = _hits(found, relevant, truths[label], scenario.gtc)
             false -= np.bincount(found.parent + 1, false, len(false) + 1)[1:]
-            changes[name][label] = (
-                np.r_[1, levels, found.level[false != 0]],
-                {
-                    "tps": np.r_[0, hits, np.zeros(np.count_nonzero(false))],
-                    "fps": np.r_[0, np.zeros(len(hits)), false[false != 0]],
-                },
-            )
+            changed = false != 0
+            tps, fps = np.r_[0, hits, np.zeros(changed.sum())], np.r_[0, np.zeros(len(hits)), false[changed]]
+            changes[name][label] = np.r_[1, levels, found.level[changed]], {"tps": tps, "fps": fps}
     return changes
 
 
@@ -121,9 +116,9 @@ def _hits(found: _Detections, relevant: Flags, true: _Truth, share: float) -> tu
     # A relevant detection adds its core to what is covered. The rest changes only where a part is judged otherwise.
     turn = np.where(found.parent >= 0, relevant[found.parent].astype(int) - relevant, 0)
     turned = turn != 0
-    rows, events, seconds = true.shared(
-        np.r_[found.core_onset[relevant], found.onset[turned]], np.r_[found.core_offset[relevant], found.offset[turned]]
-    )
+    onsets = np.r_[found.core_onset[relevant], found.onset[turned]]
+    offsets = np.r_[found.core_offset[relevant], found.offset[turned]]
+    rows, events, seconds = true.shared(onsets, offsets)
     levels = np.r_[found.level[relevant], found.level[found.parent[turned]]][rows]
     seconds *= np.r_[np.ones(relevant.sum()), turn[turned]][rows]
     order = np.lexsort((-levels, events))
