@@ -7,7 +7,11 @@ from contextlib import contextmanager
 
 
 class UserError(Exception):
-    """Bad input. Each problem names its file, its line or key, and the remedy."""
+    """Bad input. Each problem names its file, its line or key, and the remedy.
+
+    >>> UserError("a.tsv, line 3: the onset is negative.").problems
+    ('a.tsv, line 3: the onset is negative.',)
+    """
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)

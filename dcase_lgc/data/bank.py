@@ -35,6 +35,8 @@ _SHORTEST_SECONDS = 0.25  # as in DESED; the usual median filter erases anything
 
 @dataclass(frozen=True)
 class Recipe:
+    """How `mix_data` cuts a bank's recordings, deals them to the splits, and mixes clips of `seconds`."""
+
     seconds: int = 10
     pause_seconds: float = 0.3
     """A longer pause in a recording ends one event."""
@@ -133,7 +135,13 @@ def mix_data(
     recipe: Recipe | None = None,
     overwrite: bool = False,
 ) -> Mapping[str, int]:
-    """Write a set with `clips` strong training clips to `root`, and return each split's size."""
+    """Write a set with `clips` strong training clips to `root`, and return each split's size.
+
+    `bank` has a folder of recordings for each class.
+
+    >>> mix_data("sounds", "my-data", clips=1200, recipe=Recipe(seconds=5))["synth"]
+    1200
+    """
     if clips < 48 or seed < 0:
         raise UserError("--clips must be at least 48, to fill a batch, and --seed at least 0.")
     inputs = [Path(bank, name) for name in find_audio(Path(bank))]

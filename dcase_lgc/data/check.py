@@ -17,6 +17,11 @@ _OPTIONAL_SPLITS = ("strong", "eval")
 
 @dataclass(frozen=True)
 class DataReport:
+    """What `check_data` found.
+
+    >>> report.splits.loc["synth", "hours"], report.balance["test"].idxmin()
+    """
+
     splits: pd.DataFrame
     """Clips found and listed, hours and sample rates, by split."""
     balance: pd.DataFrame
@@ -27,6 +32,11 @@ class DataReport:
 
 
 def check_data(root: PathLike, *, confs: Sequence[PathLike] = ()) -> DataReport:
+    """Check every table and recording in `root`. Returns a report, which lists the faults and doesn't raise them.
+
+    >>> check_data("my-data").faults
+    []
+    """
     config, problems = merge([*conf_layers(confs), root_layer(root, "ROOT")]), Problems()
     present = [name for name in AUDIO if is_present(config.data, name)]
     corpus = gather_corpus(config, present, problems)

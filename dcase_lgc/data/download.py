@@ -45,6 +45,8 @@ def download_data(root: PathLike, *, strong_real: bool = False, jobs: int = 3) -
     """Fetch what `root` still lacks, and return each split's clips that YouTube no longer has.
 
     Any other failure raises a `RunError` with its cause. What `root` already holds is kept.
+
+    >>> len(download_data("desed", jobs=6)["weak"])
     """
     try:
         from desed import download

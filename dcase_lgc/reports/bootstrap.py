@@ -16,6 +16,11 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Difference:
+    """`system`'s mean of `metric` less that of `against`, with a 95 % interval from `low` to `high`.
+
+    >>> f"{difference.value:+.3f}, {difference.verdict}"
+    """
+
     system: str
     against: str
     metric: str

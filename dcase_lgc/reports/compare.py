@@ -22,6 +22,11 @@ _TABLE_FILES = {"comparison.md": Table.as_markdown, "comparison.csv": Table.as_c
 
 @dataclass(frozen=True)
 class Comparison:
+    """The tables that `compare` shows, and each system's difference from its yardstick in each metric.
+
+    >>> print(comparison.tables[0].as_markdown())
+    """
+
     tables: list[Table]
     differences: list[Difference]
 
@@ -44,6 +49,9 @@ def compare(
 
     `out` receives one self-contained page, and the tables as Markdown, CSV and LaTeX.
     An earlier comparison is renewed; other or edited files of those names are replaced only with `overwrite`.
+    Returns the tables and the differences.
+
+    >>> [(d.metric, d.verdict) for d in compare("runs/baseline", "runs/lgc").differences]
     """
     if not paths:
         raise UserError("Name at least one run folder.")

@@ -115,6 +115,8 @@ def inspect(
     """Draw `features.png` and a picture for each clip in `out`. Returns tr(S_b)/tr(S_w) for each feature space.
 
     Earlier pictures are renewed; other or edited files of those names are replaced only with `overwrite`.
+
+    >>> inspect("runs/baseline", "runs/lgc", out="pictures")["lgc"]
     """
     destination = OutputFolder(Path(out), overwrite, renews=True).check([_FEATURES, _RATIOS])
     names = short_names([Path(run) for run in runs])

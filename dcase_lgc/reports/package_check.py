@@ -28,9 +28,12 @@ MOST_FILES = 1_000_000
 
 
 def check_submission(archive: PathLike, *, audio: PathLike | None = None, form: int | None = None) -> list[str]:
-    """The package's faults. With `audio`, the evaluation folder, its clips must all be there and no others.
+    """Return the package's faults. With `audio`, the evaluation folder, its clips must all be there and no others.
 
     `form` is the year whose rules apply. By default it is the one that the package's content points to.
+
+    >>> check_submission("package.zip", audio="eval21")
+    []
     """
     if form not in (None, *package.RULES):
         raise UserError(f"--form {form}: choose one of {abridged(package.RULES)}.")

@@ -33,7 +33,12 @@ def submit(
     baseline: PathLike | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Predict the evaluation clips in `audio` with each system, and write the checked package to `out`."""
+    """Predict the evaluation clips in `audio` with each system, and write the checked package to `out`.
+
+    Returns nothing: a fault is a `UserError`, and leaves no package.
+
+    >>> submit("runs/lgc", meta="meta.yaml", audio="eval21", report="report.pdf", out="package.zip")
+    """
     problems = _argument_problems(len(runs), Path(audio), Path(report), Path(out), form)
     destination, systems = OutputFile(Path(out), overwrite, [meta, report]), []
     with problems.gather():

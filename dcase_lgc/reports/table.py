@@ -29,6 +29,11 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of text, to print or to return as Markdown, CSV or LaTeX.
+
+    >>> Table("Measured", ["System", "PSDS1"], [["lgc", "0.392"]]).print()
+    """
+
     title: str
     header: list[str]
     rows: list[list[str]]

@@ -31,7 +31,11 @@ def train(
     settings: Settings = (),
     devices: int = 1,
 ) -> list[Result]:
-    """Train and test the system that `confs` describe, or resume it. Returns one result for each seed."""
+    """Train and test the system that `confs` describe, or resume it. Returns one result for each seed.
+
+    >>> results = train("lgc", "small", data="my-data", seeds=[1, 2], settings={"opt.lr": 2e-3})
+    >>> [result.metrics["psds1"] for result in results]
+    """
     layers, overrides = conf_layers(confs), setting_layers(settings)
     host, cluster = open_host(baseline), Cluster.detect()
     if cluster.world.rank:

@@ -107,7 +107,12 @@ def evaluate(
     overwrite: bool = False,
     official: bool = False,
 ) -> Metrics:
-    """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder."""
+    """Score a run, a checkpoint or an ensemble of them on a test split. `out` becomes a result folder.
+
+    Returns the metrics: fractions such as `psds1`, `psds2` and `event_f1`, each also by class under `per_class`.
+
+    >>> evaluate("runs/lgc/seed-1", "runs/lgc/seed-2", data="my-data")["psds1"]
+    """
     system, split = load_system_and_split(models, "test", data, baseline, confs, settings)
     destination = _destination(Path(out), overwrite, system, split, confs) if out else None
     with EnergyMeter() as meter:

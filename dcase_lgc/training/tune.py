@@ -47,6 +47,9 @@ def tune(run: PathLike, *, data: PathLike | None = None, baseline: PathLike | No
 
     The validation split is predicted only if the folder has no saved scores of it, or if `data` is given.
     With `data`, test scores that have gone missing are predicted again too. A failure leaves every seed as it was.
+    Returns the new result of each seed.
+
+    >>> tune("runs/lgc")[0].metrics["event_f1_tuned"]
     """
     top = Path(run)
     earlier = {folder.relative_to(top): _before_tuning(folder) for folder in results.seed_folders(top) or [top]}
