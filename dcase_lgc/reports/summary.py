@@ -85,10 +85,10 @@ def _cost(system: ScoredSystem) -> list[str]:
 
 
 def difference_table(found: Sequence[Difference]) -> Table:
-    header = ["System", "Metric", "Difference", "95 % from", "to", "Verdict"]
-    rows = [
-        [d.system, METRIC_TITLES[d.metric], *map("{:+.3f}".format, (d.value, d.low, d.high)), d.verdict] for d in found
-    ]
+    header, rows = ["System", "Metric", "Difference", "95 % from", "to", "Verdict"], []
+    for d in found:
+        figures = (f"{value:+.3f}" for value in (d.value, d.low, d.high))
+        rows.append([d.system, METRIC_TITLES[d.metric], *figures, d.verdict])
     note = "Paired bootstrap over clips, t interval over seeds. Exact PSDS has no per-clip counts, and so no interval."
     return Table(f"Difference from {found[0].against}", header, rows, [note])
 
@@ -97,12 +97,11 @@ def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:
     def cell(system: ScoredSystem, label: str, metric: str) -> str:
         return mean_and_spread([r.metrics["per_class"][label][metric] for r in system.repeats if metric in r.metrics])
 
+    labels = group[0].first["per_class"]
     header, tables = ["Class", *(f"{title_of(system)}, {system.first['model']}" for system in group)], []
     for metric in ("psds1", "psds2", "event_f1", "intersection_f1"):
         if any(system.values(metric) for system in group):
-            rows = [
-                [label, *(cell(system, label, metric) for system in group)] for label in group[0].first["per_class"]
-            ]
+            rows = [[label, *(cell(system, label, metric) for system in group)] for label in labels]
             tables.append(Table(f"{METRIC_TITLES[metric]} by class", header, rows))
     return tables
 

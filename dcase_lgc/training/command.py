@@ -51,9 +51,8 @@ def train(
     destination = Path(out) if out else Path("runs", f"demo-{name}" if demo else name)
     folders = _folders(destination, config, seeds)
     plan = Plan.make(config, host, ranks)
-    plans = {
-        path: replace(plan, config=updated(plan.config, {"training.seed": seed})) for seed, path in folders.items()
-    }
+    configs = {folder: updated(plan.config, {"training.seed": seed}) for seed, folder in folders.items()}
+    plans = {folder: replace(plan, config=seeded) for folder, seeded in configs.items()}
     for folder, seeded in plans.items():
         check_folder(folder, seeded.config)
     check_other_seeds(destination, plan.config, plan.data_fingerprints)
