@@ -15,7 +15,8 @@ from dcase_lgc.reports.macs import counting_macs
 
 def complexity(config: Config, host: Host) -> tuple[int, int]:
     """Parameters, and the multiply-accumulates of the network on 10 s of audio."""
-    network = host.network(config).requires_grad_(False).eval()
+    network = host.network(config).requires_grad_(False)
+    network.eval()  # a checkout's CRNN doesn't return itself from this
     inputs = probe_inputs(network, config)
     with counting_macs() as macs:
         network.run(inputs)
