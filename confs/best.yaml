@@ -1,4 +1,4 @@
-# Our strongest recipe without outside data. docs/best.md has the evidence for each ingredient.
+# A recipe that combines several methods, without outside data. docs/best.md has the evidence for each ingredient.
 hooks:
   cutmix: {}
   prototypes: {}
