@@ -9,10 +9,11 @@ from stepping import make_data, time_ours
 
 from dcase_lgc.config.loading import load_config, shipped_confs
 from dcase_lgc.hooks import Step
-from dcase_lgc.networks.passes import Output
+from dcase_lgc.hooks.loss import step_loss
+from dcase_lgc.networks import Output
 from dcase_lgc.training.task import Task
 
-NO_OTHER_STEP = ("baseline", "small", "no_median", "classwise_median", "boxes")
+NO_OTHER_STEP = ("baseline", "small", "no_median", "classwise_median", "boxes", "ast")
 
 
 def prototype_seconds(task: Task) -> float:
@@ -25,7 +26,7 @@ def prototype_seconds(task: Task) -> float:
 
     hook, earlier = task.methods["prototypes"], replace(task.step, batch=task.loader[0].to(task.device))
     step = WithLeafOutputs(**vars(earlier))
-    step.loss()
+    step_loss(step, task.methods)
 
     def work() -> None:
         hook.losses(step)["contrast"].backward()
