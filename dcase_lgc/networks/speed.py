@@ -100,5 +100,8 @@ def _behaviour(module: nn.Module, x: Tensor) -> list[Tensor]:
             inner.p = 0
         elif isinstance(inner, nn.GRU):
             inner.dropout = 0
-    outputs = [module.train()(torch.cat([x, x / 2])), module.eval()(x)]
+    module.train()
+    trained = module(torch.cat([x, x / 2]))
+    module.eval()
+    outputs = [trained, module(x)]
     return [output[0] if isinstance(output, tuple) else output for output in outputs]

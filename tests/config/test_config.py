@@ -56,7 +56,7 @@ def test_written_yaml_reads_back_the_same():
     [
         ("training: {n_epoch: 3}", "mine.yaml: training.n_epoch: unknown key. Did you mean 'n_epochs'"),
         ("trainng: {}", "Did you mean 'training'"),
-        ("hooks: {cutmx: {}}", "mine.yaml: hooks.cutmx: unknown hook. Did you mean 'cutmix'"),
+        ("hooks: {cutmx: {}}", "mine.yaml: hooks.cutmx: unknown hook 'cutmx'. Did you mean 'cutmix'"),
         ("hooks: {mean_techer: null}", "Did you mean 'mean_teacher'"),
         ("hooks: {cutmix: {wieght: 1}}", "mine.yaml: hooks.cutmix.wieght: unknown key. Did you mean 'weight'"),
         ("opt: {lr: fast}", "opt.lr: .*number.*'fast'"),

@@ -151,7 +151,7 @@ def test_a_long_clip_is_cropped_anew_with_its_labels_and_tested_whole(own_data, 
     for split in ("synth", "test"):
         soundfile.write(own_data / AUDIO[split] / f"long_{split}.wav", audio * (0.5 if split == "test" else 1), 16000)
         append(table_of(own_data, split), f"long_{split}.wav\t1.25\t1.75\tHiss")
-    plan, onsets = plan_tiny(data=own_data, baseline=baseline), set()
+    plan, onsets = plan_tiny(data=own_data, baseline=baseline, settings={"data.repair": False}), set()
     for seed in range(4):
         inputs, labels, _ = Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).take([0], [seed])
         mel = inputs["mel"].mT

@@ -217,6 +217,7 @@ def test_refitted_statistics_are_the_datas_own_without_dropout():
         nn.Sequential(nn.Dropout(0.5), nn.BatchNorm1d(1, momentum=0.99)),
         torch.tensor([[1, 3], [5, 9.0]]),
     )
+    network.run = network.forward
     refit_norms(network, batches[:, :, None])
     norm = network[1]
     assert (norm.running_mean.item(), norm.running_var.item(), norm.momentum) == (4.5, 5, 0.99) and network.training
