@@ -162,6 +162,10 @@ class System:
         each = [member.checkpoint.cost.get("seconds") for member in self.members]
         return sum(filter(None, each)) if all(each) else None
 
+    @property
+    def outside_data(self) -> list[str]:
+        return sorted({model for member in self.members for model in member.checkpoint.outside_data})
+
     def raw_scores(self, files: Mapping[str, AudioFile], *, padded: bool = False) -> Scores:
         return average([detector.scores(detector.predict_files(files, padded=padded)) for detector in self.detectors])
 

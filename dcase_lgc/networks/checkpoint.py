@@ -45,6 +45,15 @@ class Checkpoint:
     """Of the training. Every copy and every result of it carries the same."""
     plugin: str = ""
     """The name of the file that defined its network, only ever shown to the user."""
+    inherited: list[str] = field(default_factory=list)
+    """The `outside_data` of the model that it started from."""
+
+    @property
+    def outside_data(self) -> list[str]:
+        """The pretrained encoders that it owes anything to. A folder goes by its name, which reveals no path."""
+        model = self.config.get("pretrained", {}).get("model")
+        own = [Path(model).name if Path(model).is_absolute() else model] if model else []
+        return sorted({*self.inherited, *own})
 
     def write(self, path: Path) -> None:
         content = io.BytesIO()  # torch.save reports a full disk as an obscure RuntimeError; a plain write doesn't

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import Config
 from dcase_lgc.evaluation.results import DEMO_NOTICE, Result
 from dcase_lgc.hooks.registry import hook_types
@@ -14,7 +15,9 @@ from dcase_lgc.reports.macs import counting_macs
 
 
 def complexity(config: Config, host: Host) -> tuple[int, int]:
-    """Parameters, and the multiply-accumulates of the network on 10 s of audio."""
+    """Parameters, and the multiply-accumulates on 10 s of audio, of the network and any pretrained encoder."""
+    # Unfrozen, the encoder is a part of the network.
+    config = updated(config, {"pretrained.freezed": not config.pretrained.is_computed})
     network = host.network(config).requires_grad_(False)
     network.eval()  # a checkout's CRNN doesn't return itself from this
     inputs = probe_inputs(network, config)
@@ -39,6 +42,7 @@ def known_facts(seeds: Sequence[Result], system: System) -> dict[str, Any]:
         "acoustic_features": "log-mel amplitude",
         "data_augmentation": ", ".join(name for name, kind in hooks.items() if kind.augments) or None,
         "machine_learning_method": ", ".join([*networks, *(name for name, kind in hooks.items() if not kind.augments)]),
+        "external_data_usage": ", ".join(f"pretrained model {name}" for name in system.outside_data) or None,
         "ensemble_method_subsystem_count": len(configs),
         "post-processing": first["postprocess"],
     } | ({"note": DEMO_NOTICE} if system.demo else {})

@@ -150,7 +150,11 @@ def _draw_features(systems: Mapping[str, System], split: Split, folder: Path) ->
 
 def _draw_clips(systems: Mapping[str, System], split: Split, chosen: Sequence[str], folder: Path) -> None:
     config = next(iter(systems.values())).config
-    raw = {name: system.raw_scores(split.only(chosen).files, padded=True) for name, system in systems.items()}
+    raw, files = {}, split.only(chosen).files
+    for name, system in systems.items():
+        (detector,) = system.detectors
+        among = Clips(split, detector.frontend, system.host)
+        raw[name] = detector.scores(detector.predict_files(files, padded=True, among=among))
     scores = {name: postprocess(raw[name], system.rules(raw[name])) for name, system in systems.items()}
     for clip in chosen:
         events = split.labels[split.labels["clip"] == clip]

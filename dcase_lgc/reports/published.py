@@ -1,4 +1,4 @@
-"""Figures that others published on DESED validation, at 50 thresholds and without outside data."""
+"""Figures that others published on DESED validation, in two classes: without outside data, and with it."""
 
 from typing import NamedTuple
 
@@ -21,4 +21,9 @@ PUBLISHED = [
     Published("LGC + Aug", "Li et al. 2024", 0.411, 0.613, 0.507),
     Published("Pseudo-labelling, loss only", "Gong et al. 2021", 0.360, 0.553),
     Published("Pseudo-labelling, full system", "Gong et al. 2021", 0.394, 0.624),
+]
+WITH_OUTSIDE_DATA = [
+    Published("Baseline + frozen AST", "DCASE 2022 Task 4", 0.322, 0.722, 0.372),
+    Published("Baseline + frozen BEATs", "DCASE 2023 Task 4", 0.480, 0.727, 0.571),
+    Published("ATST-SED, fine-tuned", "Shao et al. 2024, whose PSDS may be exact", 0.583, 0.810),
 ]

@@ -14,11 +14,12 @@ from dcase_lgc.evaluation.outputs import measure
 from dcase_lgc.evaluation.postprocess import describe_rule
 from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics
 from dcase_lgc.reports.bootstrap import Difference
-from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED
+from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED, WITH_OUTSIDE_DATA
 from dcase_lgc.reports.systems import Repeat, ScoredSystem
 from dcase_lgc.reports.table import Table
 
 ABSENT = "\N{EN DASH}"
+_OUTSIDE = " (outside data)"
 _SHARED_WITH_PUBLISHED = ("psds1", "psds2", "event_f1")
 
 
@@ -57,7 +58,8 @@ def rules_table(folder: Path) -> Table:
 
 
 def title_of(system: ScoredSystem) -> str:
-    return f"{system.name} (DEMO)" if system.first.get("demo") else system.name
+    marks = {"demo": " (DEMO)", "outside_data": _OUTSIDE}
+    return system.name + "".join(mark for key, mark in marks.items() if system.first.get(key))
 
 
 def main_table(group: Sequence[ScoredSystem], title: str = "Measured") -> Table:
@@ -67,6 +69,7 @@ def main_table(group: Sequence[ScoredSystem], title: str = "Measured") -> Table:
         figures = (mean_and_spread(system.values(name)) for name in names)
         rows.append([title_of(system), system.first["model"], str(len(system.repeats)), *figures, *_cost(system)])
     notes = list(dict.fromkeys(note for system in group for note in scoring_notes(system.first)))
+    notes += [f"{s.name} stands on {', '.join(models)}." for s in group if (models := s.first.get("outside_data"))]
     if any(len(system.repeats) > 1 for system in group):
         notes.append("± is the standard deviation over seeds.")
     if any(system.first.get("demo") for system in group):
@@ -125,9 +128,12 @@ def _settings(config: Config) -> dict[str, str]:
 
 def published_table(systems: Sequence[ScoredSystem]) -> Table:
     """The published figures, joined by those of our systems that were scored on the same clips in the same way."""
+    published = list(PUBLISHED)
+    if any(system.first.get("outside_data") for system in systems):
+        published += [p._replace(system=p.system + _OUTSIDE) for p in WITH_OUTSIDE_DATA]
     rows = [
         [p.system, f"published, {p.source}", *(ABSENT if value is None else f"{value:.3f}" for value in p[2:])]
-        for p in PUBLISHED
+        for p in published
     ]
     alike = [e for e in systems if e.first["reference"] == DESED_VALIDATION and e.first["thresholds"] == 50]
     for system in alike:

@@ -35,6 +35,7 @@ def finish(plan: Plan, folder: Path) -> None:
     write_json(folder / results.ENERGY, energy)
     about = {"demo": last.demo, "host": plan.host.name, "seed": config.training.seed, "trainings": [last.identity]}
     about |= {"best_epoch": progress["best_epoch"], "train_seconds": last.cost["seconds"], "energy": energy}
+    about["outside_data"] = best.checkpoint.outside_data
     results.write_metrics(folder, metrics | about | {"history": progress["history"]})
 
 

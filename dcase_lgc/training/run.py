@@ -26,6 +26,7 @@ from dcase_lgc.training.finish import finish
 from dcase_lgc.training.folder import claimed, read_last
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.task import Task
+from dcase_lgc.training.transfer import inherited_data
 
 # The rest of a GPU's free memory is left to the step.
 _RESIDENT_SHARE = 0.5
@@ -52,6 +53,7 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
                 config=plan.config.as_dict(),
                 training={"identity": identity},
                 encoder=plan.frozen_encoder,
+                inherited=last.inherited if last else inherited_data(plan.config),
                 plugin=NETWORKS.file_of(plan.config.net.name),
             )
             manager = EpochManager(plan, task, validator, folder, start)

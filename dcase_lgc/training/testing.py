@@ -121,7 +121,7 @@ def evaluate(
         energy = {"train": reduce(Energy.__add__, trainings).as_dict(), "test": meter.read().as_dict()}
     about = {"demo": system.demo, "host": system.host.name, "members": [str(m.path) for m in system.members]}
     about["trainings"] = [member.checkpoint.identity or str(member.path.resolve()) for member in system.members]
-    about |= {"train_seconds": system.training_seconds, "energy": energy}
+    about |= {"train_seconds": system.training_seconds, "energy": energy, "outside_data": system.outside_data}
     reference = Reference.of(split)
     if not destination:
         return score_models(raw, reference, system.config, system.event_seconds, None, official) | about

@@ -14,6 +14,12 @@ from dcase_lgc.inference.system import checkpoint_paths
 from dcase_lgc.networks.checkpoint import Checkpoint
 
 
+def inherited_data(config: Config) -> list[str]:
+    """The outside data behind the weights that a run starts from."""
+    model = config.training.init_from
+    return Checkpoint.read(checkpoint_paths(model)[0]).outside_data if model else []
+
+
 def start_from(model: Path, network: nn.Module, config: Config, host: Host) -> None:
     """Take each weight of the model's reported network that fits. Those that belong to a class go by its name."""
     checkpoint = Checkpoint.read(checkpoint_paths(model)[0])

@@ -266,3 +266,5 @@ def test_a_run_follows_its_embeddings_but_no_change_in_them_and_predicts_no_new_
     assert dcase_lgc.evaluate(whole.folder, settings=anew)["psds2_exact"] == whole.metrics["psds2_exact"]
     outcome = cli(capsys, "predict", whole.folder, "--audio", audio_of(data, "test")[0], "--out", tmp_path / "a.tsv")
     assert outcome.status == 2 and "can't predict on new audio" in outcome.err and not (tmp_path / "a.tsv").exists()
+    assert dcase_lgc.inspect(tmp_path / "run", out=tmp_path / "pictures", clips=["test_00000"])
+    assert "run (outside data)" in dcase_lgc.compare(tmp_path / "run").tables[0].rows[0]
