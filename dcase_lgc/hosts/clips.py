@@ -111,7 +111,7 @@ class Clips:
 
     def _store_for(self, name: str, kind: Input) -> Store:
         config, split = self.config, self.split
-        fields = [(name, torch.empty(0, dtype=kind.dtype).numpy().dtype, tuple(kind.shape[::-1]))]
+        fields: list[tuple] = [(name, torch.empty(0, dtype=kind.dtype).numpy().dtype, tuple(kind.shape[::-1]))]
         slot = [self.host.name, split.name, split.folder, config.clip_samples, config.frame_samples, config.repairs]
         version = [FEATURE_VERSION, kind.version, file_stamps(split)]
         if name == "mel":
