@@ -91,7 +91,7 @@ def build_peer(host: OfficialHost, config: Config, log_dir: Path) -> Any:
         def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
             scheduler.step()
 
-    encoder, student = host.encoder(config), host.crnn(config)
+    encoder, student = host.encoder(config), host.parts["CRNN"](**host.crnn_arguments(config))
     folders = {
         name: str(getattr(data, f"{name}_folder_44k")) for name in ("synth", "weak", "unlabeled", "synth_val", "test")
     }

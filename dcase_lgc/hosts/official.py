@@ -39,12 +39,16 @@ class OfficialHost(Host):
         is_global = config.net.use_embeddings and config.net.fusion == "global"  # the checkout's branch for it crashes
         if config.net.name != "crnn" or not config.net.use_cnn or is_global:
             return super().build(config)
+        return _adapted(self.parts["CRNN"])(**self.crnn_arguments(config))
+
+    def crnn_arguments(self, config: Config) -> dict[str, Any]:
+        """What builds the checkout's CRNN for this conf."""
         crnn = self.parts["CRNN"]
         arguments = config.net.model_dump(exclude={"name", "rnn_layers", "basis_kernels", "extra", "use_cnn"})
         arguments["aggregation_type"] = config.net.fusion
         # The 2022 system masked nothing; later revisions do unless told not to.
         no_masking = {key: 0 for key in ("specaugm_t_p", "specaugm_f_p") if key in inspect.signature(crnn).parameters}
-        return _adapted(crnn)(**arguments | {"n_layers_RNN": config.net.rnn_layers} | no_masking | config.net.extra)
+        return arguments | {"n_layers_RNN": config.net.rnn_layers} | no_masking | config.net.extra
 
     def encoder(self, config: Config) -> Any:
         return self.parts["ManyHotEncoder"](

@@ -103,7 +103,7 @@ def _from_official(content: dict[str, Any]) -> Checkpoint:
     config["training"] = {key: config["training"][key] for key in ("median_window", "seed")}
     config["net"]["rnn_layers"] = config["net"].pop("n_layers_RNN", 2)  # that recipe ignores rnn_layers
     config["net"] = {key: value for key, value in config["net"].items() if not key.startswith("specaugm_")}
-    if given := content["hyper_parameters"].get("pretrained"):
+    if (given := content["hyper_parameters"].get("pretrained", {})).get("model"):
         # A frozen encoder that ran end to end gave what its extraction gives.
         folder = given.get("extracted_embeddings_dir") or "embeddings"
         config["pretrained"] = {

@@ -101,7 +101,7 @@ def test_the_module_is_the_checkouts_and_no_file_in_it_changes(checkout_copy, da
     plan = plan_tiny("gong", data=data, baseline=checkout_copy)
     task, _ = plan.assemble()
     assert isinstance(task, plan.host.parts["SEDTask4"])
-    assert type(task.sed_student).__module__ == "desed_task.nnet.CRNN"
+    assert isinstance(task.sed_student, plan.host.parts["CRNN"])
     train_tiny("gong", data=data, baseline=checkout_copy, out=tmp_path / "run")
     assert snapshot(checkout_copy) == before
 
