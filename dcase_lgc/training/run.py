@@ -69,8 +69,9 @@ def fit(
     training, on_gpu, task.loader.world = task.config.training, torch.cuda.is_available(), cluster.world
     if on_gpu and training.tuned:
         _keep_features_on(torch.device("cuda", cluster.local_rank), task)
-    # A hook's parameters may sit out some steps, which DDP has to be told.
+    # A hook's parameters may sit out some steps, and an encoder's last norm all, which DDP has to be told.
     has_idle_parameters = any(parameter.requires_grad for parameter in task.hook_modules.parameters())
+    has_idle_parameters |= not task.config.pretrained.freezed
     with _lightning_tamed():
         pl.Trainer(
             accelerator="cuda" if on_gpu else "cpu",

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,18 +80,20 @@ class Task(pl.LightningModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         workers = 0 if self.loader.is_cached else min(self.config.training.num_workers, torch.get_num_threads() - 1)
-        if "fork" not in torch.multiprocessing.get_all_start_methods():
-            workers = 0  # a checkout's data sets can't be pickled into a fresh process
+        # A checkout's data sets can't be pickled into a fresh process, and an encoder on a GPU can't be forked.
+        if "fork" not in torch.multiprocessing.get_all_start_methods() or self.config.pretrained.is_computed:
+            workers = 0
         return DataLoader(
             self.loader,
             None,
             sampler=_ThisEpoch(self),
+            collate_fn=partial(replace, kinds={}),  # or a loader process would send them with each batch
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
         )
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return replace(batch.to(device), kinds=self.frontend.kinds)  # a loader process sends copies
+        return replace(batch, kinds=self.frontend.kinds).to(device)
 
     def on_train_epoch_start(self) -> None:
         self._seed(_EPOCH_DRAWS, self.progress.epoch)

@@ -31,6 +31,7 @@ def _quietly() -> Iterator[None]:
 class _Family(Encoder):
     model_types: ClassVar[tuple[str, ...]]
     extractor_class: ClassVar[str]
+    overrides: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def describe(cls, folder: Path) -> dict[str, Any]:
@@ -54,7 +55,7 @@ class _Family(Encoder):
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
         with _quietly():
-            self.settings = transformers.AutoConfig.for_model(**self._own_keys(description["model"]))
+            self.settings = transformers.AutoConfig.for_model(**self._own_keys(description["model"]) | self.overrides)
             self.model = self.encoder_of(transformers.AutoModel.from_config(self.settings, trust_remote_code=False))
         self.extractor = getattr(transformers, self.extractor_class)(**description["extractor"])
         self.sample_rate = self.extractor.sampling_rate
@@ -78,6 +79,7 @@ class _Family(Encoder):
 
 class Whisper(_Family):
     model_types, extractor_class, longest_seconds = ("whisper",), "WhisperFeatureExtractor", 30
+    overrides = {"decoder_layers": 0}
 
     def encoder_of(self, model: Any) -> Any:
         return model.encoder
