@@ -21,11 +21,9 @@ SHIPPED = _PACKAGE / "confs" if (_PACKAGE / "confs").is_dir() else _PACKAGE.pare
 _RIVAL_KEYS = [("n_epochs", "n_steps"), ("n_epochs_warmup", "n_steps_warmup")]
 _PAIRS = _RIVAL_KEYS + [(f"{split}_folder", f"{split}_folder_44k") for split in AUDIO]
 # Setting a key withdraws what earlier confs said about the same thing under another key.
-_WITHDRAWS = (
-    dict(_PAIRS)
-    | {second: first for first, second in _PAIRS}
-    | {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
-)
+_WITHDRAWS = dict(_PAIRS) | {second: first for first, second in _PAIRS}
+_WITHDRAWS |= {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
+_PATHS = [("training", "init_from"), ("pretrained", "extracted_embeddings_dir"), *(("data", key) for key in PATH_KEYS)]
 # A run knows its data by its content, so it may move.
 _OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")} | {"pretrained.extracted_embeddings_dir"}
 _WITHOUT_EFFECT = {"training.num_workers", "training.backend", "training.enable_progress_bar", "scaler.savepath"}
@@ -109,11 +107,7 @@ def root_layer(root: PathLike, source: str = "--data") -> Layer:
 
 
 def _anchor_paths(layer: Layer, base: Path) -> Layer:
-    for section, key in [
-        ("training", "init_from"),
-        ("pretrained", "extracted_embeddings_dir"),
-        *(("data", key) for key in PATH_KEYS),
-    ]:
+    for section, key in _PATHS:
         if layer.has(section, key) and isinstance(value := layer.values[section][key], str | os.PathLike):
             layer.values[section][key] = os.path.abspath(base / Path(value).expanduser())
     if layer.has("pretrained", "model"):  # a folder, or else a name
@@ -153,8 +147,9 @@ def overlay(base: Any, top: Any) -> Any:
     return top
 
 
-def describe_key(layers: Sequence[Layer], path: list[str]) -> str:
+def describe_key(layers: Sequence[Layer], path: Sequence[str], under: Sequence[str] = ()) -> str:
     """A key with the last conf that set it."""
+    path = [*under, *path]
     sources = [layer.source for layer in layers if layer.has(*path)]
     return ": ".join(filter(None, [sources[-1] if sources and path else "conf", ".".join(path)]))
 
@@ -177,8 +172,6 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ and can change a result."""
-    left, right = (
-        {key: value for key, value in flatten(config.as_dict()).items() if key not in _WITHOUT_EFFECT | _OF_THE_DATA}
-        for config in (first, second)
-    )
-    return {key: (left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)}
+    left, right = flatten(first.as_dict()), flatten(second.as_dict())
+    keys = [key for key in left | right if key not in _WITHOUT_EFFECT | _OF_THE_DATA]
+    return {key: (left.get(key), right.get(key)) for key in keys if left.get(key) != right.get(key)}

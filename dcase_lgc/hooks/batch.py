@@ -143,9 +143,8 @@ class Batch:
         self, change: Callable[[Tensor], Tensor], change_known: Callable[[Tensor], Tensor] | None = None
     ) -> dict[str, Tensor]:
         labels = {name: change(getattr(self, name)) for name in ("frame_labels", "clip_labels")}
-        return labels | {
-            name: (change_known or change)(getattr(self, name)) for name in ("known_frames", "known_clips")
-        }
+        change_known = change_known or change
+        return labels | {name: change_known(getattr(self, name)) for name in ("known_frames", "known_clips")}
 
 
 def sizes_of(name: Part, clips: int) -> tuple[int, int, int]:

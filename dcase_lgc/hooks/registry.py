@@ -1,7 +1,8 @@
 """From the `hooks:` section of a conf to checked, ordered hooks."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -50,7 +51,7 @@ def resolve_hooks(config: Config, layers: Sequence[Layer] = ()) -> Config:
     hooks: dict[str, dict[str, Any] | None] = dict.fromkeys(Config().hooks)
     for name, kind in types.items():
         with problems.gather():
-            options = validate(kind.Options, config.hooks[name], _describer(layers, name))
+            options = validate(kind.Options, config.hooks[name], partial(describe_key, layers, under=["hooks", name]))
             hooks[name] = options.model_dump(mode="json")
         problems += _unmet_needs(name, kind, types, config)
     problems.raise_any()
@@ -58,10 +59,6 @@ def resolve_hooks(config: Config, layers: Sequence[Layer] = ()) -> Config:
     wanted = any(kind.uses_unlabelled or "unlabelled" in kind.needs_parts for kind in types.values())
     training = config.training.model_copy(update={"batch_size": (strong, weak, unlabelled if wanted else 0)})
     return config.model_copy(update={"hooks": dict(sorted(hooks.items())), "training": training})
-
-
-def _describer(layers: Sequence[Layer], name: str) -> Callable[[list[str]], str]:
-    return lambda path: describe_key(layers, ["hooks", name, *path])
 
 
 def _unmet_needs(name: str, kind: type[Hook], selected: dict[str, type[Hook]], config: Config) -> list[str]:

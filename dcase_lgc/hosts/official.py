@@ -76,9 +76,8 @@ class OfficialHost(Host):
             return _Items(strong_set(str(folder), table, **common))
         if split.name == "weak":
             tags = [(name, _Tags(tag for (tag,) in tags)) for name, tags in rows]
-            return _Items(
-                self.parts["WeakSet"](str(folder), pd.DataFrame(tags, columns=["filename", "event_labels"]), **common)
-            )
+            table = pd.DataFrame(tags, columns=["filename", "event_labels"])
+            return _Items(self.parts["WeakSet"](str(folder), table, **common))
         unlabelled = self.parts["UnlabeledSet"](str(folder), **common)
         unlabelled.examples = [str(folder / name) for name in names]  # in place of the directory's order
         return _Items(unlabelled)
@@ -118,15 +117,15 @@ def _adapted(crnn: Any) -> Any:
 
         @property
         def reads(self) -> tuple[str, ...]:
-            return ("mel", "embeddings") if self.use_embeddings else ("mel",)
+            return ("mel", "embeddings") if getattr(self, "use_embeddings", False) else ("mel",)
 
-        def forward(self, mel: Tensor, embeddings: Tensor | None = None) -> Output:
+        def forward(self, mel: Tensor, *others: Tensor) -> Output:
             seen: dict[str, Tensor] = {}
             with (
                 self.rnn.register_forward_hook(lambda _, __, states: seen.update(states=states)),
                 self.dense.register_forward_pre_hook(lambda _, given: seen.update(features=given[0])),
             ):
-                return Output(*super().forward(mel, embeddings=embeddings), **seen)
+                return Output(*super().forward(mel, **dict(zip(self.reads[1:], others, strict=True))), **seen)
 
     return Adapted
 

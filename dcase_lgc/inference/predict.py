@@ -24,6 +24,8 @@ from dcase_lgc.inference.system import System
 
 @dataclass(frozen=True)
 class Prediction:
+    """What was found. `scores.clips[name]` has the `[frames + 1]` edges in seconds and `[frames, classes]` values."""
+
     events: pd.DataFrame
     """filename, onset, offset, event_label and confidence, which is the event's mean score."""
     scores: Scores
@@ -64,7 +66,10 @@ class Prediction:
 
 
 class Predictor:
-    """Loads a run, a checkpoint or an ensemble of them once, and then predicts any number of times."""
+    """Loads a run, a checkpoint or an ensemble of them once, and then predicts any number of times.
+
+    >>> Predictor("runs/lgc").predict("kitchen.wav").events  # a row for each event
+    """
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """A system: one checkpoint or an ensemble, with its post-processing."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,16 +28,7 @@ from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
 from dcase_lgc.networks.passes import refit_norms
 from dcase_lgc.networks.speed import speed_up
 
-_FIXED_BY_TRAINING = (
-    "net.",
-    "pretrained.",
-    "feats.",
-    "scaler.",
-    "classes",
-    "data.fs",
-    "data.audio_max_len",
-    "data.net_subsample",
-)
+_FIXED_BY_TRAINING = re.compile(r"(net|pretrained|feats|scaler)\.|classes|data\.(fs|audio_max_len|net_subsample)")
 _PROBE_TOLERANCE = 2e-3
 
 
@@ -51,17 +43,13 @@ class Member:
         checkpoint = Checkpoint.read(path)
         stored = Layer(str(path), checkpoint.config)
         config = merge([stored, *layers])
-        changed = {key for key in differences(merge([stored]), config) if key.startswith(_FIXED_BY_TRAINING)}
+        changed = {key for key in differences(merge([stored]), config) if _FIXED_BY_TRAINING.match(key)}
         if not checkpoint.config.get("classes"):
             _require_official_facts(path, config, layers)
             changed -= {"classes", "scaler.range"}
         if changed := changed - {"scaler.savepath", "net.nclass"}:
-            raise UserError(
-                *(
-                    f"{describe_key(layers, key.split('.'))} differs from what {path} was trained with."
-                    for key in sorted(changed)
-                )
-            )
+            keys = [describe_key(layers, key.split(".")) for key in sorted(changed)]
+            raise UserError(*(f"{key} differs from what {path} was trained with." for key in keys))
         return cls(path, checkpoint, updated(config, {"net.nclass": len(config.classes)}))
 
     def with_refitted_norms(self, split: Split, host: Host, count: int) -> "Member":

@@ -39,11 +39,9 @@ class EpochManager(pl.Callback):
         self.logged: dict[str, list[Tensor]] = defaultdict(list)
         self.note, self.resources = "", ExitStack()
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self.began = time.monotonic()
-        self.meter = self.resources.enter_context(
-            EnergyMeter(self.task.trainer.world_size, self.task.trainer.num_nodes)
-        )
+        self.meter = self.resources.enter_context(EnergyMeter(trainer.world_size, trainer.num_nodes))
         batches = self.task.config.training.accumulate_batches
         bar = progress_bar("Training", self.task.schedule.steps * batches, self.task.progress.step * batches)
         is_shown = self.task.config.training.enable_progress_bar
@@ -86,13 +84,10 @@ class EpochManager(pl.Callback):
         self.logged.clear()
         weights = torch.stack([parameter.detach().sum() for parameter in task.sed_student.parameters()])
         if not math.isfinite(means["loss/total"]) or not weights.isfinite().all():
-            kept = (
-                f"{self.folder / LAST} holds epoch {task.progress.epoch}"
-                if task.progress.epoch
-                else "nothing was saved"
-            )
+            epoch = task.progress.epoch
+            kept = f"{self.folder / LAST} holds epoch {epoch}" if epoch else "nothing was saved"
             raise RunError(
-                f"The loss or the weights turned NaN in epoch {task.progress.epoch + 1}; {kept}. "
+                f"The loss or the weights turned NaN in epoch {epoch + 1}; {kept}. "
                 "Start a new run with a lower opt.lr, or with training.gradient_clip."
             )
         return means | {"learning_rate": task.opt.param_groups[0]["lr"]}

@@ -78,9 +78,8 @@ class Plan:
         return plan
 
     def _training_labels(self, *parts: Part) -> list[pd.DataFrame]:
-        return [
-            self.corpus.splits[name].labels for part in parts for name in training_splits(self.config).get(part, [])
-        ]
+        names = [name for part in parts for name in training_splits(self.config).get(part, [])]
+        return [self.corpus.splits[name].labels for name in names]
 
     @property
     def event_seconds(self) -> dict[str, float]:
@@ -90,9 +89,8 @@ class Plan:
     @property
     def most_real_split(self) -> Split:
         """The training split that is most like the test split."""
-        return next(
-            self.corpus.splits[name] for name in ("unlabeled", "weak", "strong", "synth") if name in self.corpus.splits
-        )
+        splits = self.corpus.splits
+        return next(splits[name] for name in ("unlabeled", "weak", "strong", "synth") if name in splits)
 
     @cached_property
     def data_fingerprints(self) -> dict[str, str]:

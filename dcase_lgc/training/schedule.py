@@ -25,11 +25,8 @@ class Schedule:
     @property
     def warmup_steps(self) -> int:
         training = self.config.training
-        return (
-            training.n_epochs_warmup * self.steps_per_epoch
-            if training.n_steps_warmup is None
-            else training.n_steps_warmup
-        )
+        in_epochs = training.n_epochs_warmup * self.steps_per_epoch
+        return in_epochs if training.n_steps_warmup is None else training.n_steps_warmup
 
     def ramp(self, step: int) -> float:
         return math.exp(-5 * (1 - step / self.warmup_steps) ** 2) if step < self.warmup_steps else 1.0

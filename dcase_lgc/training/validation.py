@@ -18,12 +18,8 @@ from dcase_lgc.training.loader import Entry, World
 
 def tagging_f1(found: NDArray[np.bool_], true: NDArray[np.bool_]) -> float:
     """Macro F1 of `[clips, classes]` decisions, over the classes that occur on either side."""
-    occurrences = found.sum(0) + true.sum(0)
-    return (
-        float(np.mean(2 * (found & true).sum(0)[occurrences > 0] / occurrences[occurrences > 0]))
-        if occurrences.any()
-        else 0.0
-    )
+    hits, occurrences = (found & true).sum(0), found.sum(0) + true.sum(0)
+    return float(np.mean(2 * hits[occurrences > 0] / occurrences[occurrences > 0])) if occurrences.any() else 0.0
 
 
 class Validator:
@@ -46,11 +42,8 @@ class Validator:
     def _on_weak_clips(self, detector: Detector, world: World) -> dict[str, float]:
         if not self.weak:
             return {}
-        clips = self.weak[0][0]
-        predicted, tags = (
-            _predict(detector, clips, [index for _, index in self.weak], world),
-            clips.split.rows_by_clip(),
-        )
+        clips, indices = self.weak[0][0], [index for _, index in self.weak]
+        predicted, tags = _predict(detector, clips, indices, world), clips.split.rows_by_clip()
         true = np.array([[(name,) in tags[clip] for name in self.config.classes] for clip in predicted])
         return {"weak_f1": tagging_f1(np.array([one.tags for one in predicted.values()]) > DECISION_THRESHOLD, true)}
 

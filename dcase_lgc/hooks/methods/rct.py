@@ -69,11 +69,10 @@ class RandomConsistency(Hook):
         views, original = step.once(self._draw), step.main.student
         summed, warped = views.summed.student, views.warped.student
         delayed = roll(original.frames, views.delays)
+        loudest_frames, loudest_clips = original.frames[views.sources].amax(0), original.clips[views.sources].amax(0)
         errors = {
-            "frames": self_consistency(delayed, warped.frames, summed.frames, original.frames[views.sources].amax(0)),
-            "clips": self_consistency(
-                original.clips, warped.clips, summed.clips, original.clips[views.sources].amax(0)
-            ),
+            "frames": self_consistency(delayed, warped.frames, summed.frames, loudest_frames),
+            "clips": self_consistency(original.clips, warped.clips, summed.clips, loudest_clips),
         }
         sizes = step.batch.sizes
         clip_weights = beside(delayed, np.repeat(np.divide(PART_WEIGHTS, np.maximum(sizes, 1)), sizes))

@@ -26,6 +26,5 @@ class ShiftConsistency(Hook):
         if batch.sizes[0]:
             terms["time_strong"] = in_time.supervised_losses()["strong"]
         own_scores = roll(step.main.student.frames.detach(), frames)
-        return terms | {
-            "time_consistency": step.consistency_weight / 2 * F.mse_loss(in_time.student.frames, own_scores)
-        }
+        distance = F.mse_loss(in_time.student.frames, own_scores)
+        return terms | {"time_consistency": step.consistency_weight / 2 * distance}
