@@ -312,10 +312,15 @@ class Config(Section):
     @property
     def window_samples(self) -> int:
         """The most audio in one window of a recording."""
-        if not self.data.padded_seconds or not self.data.repair or self.pretrained.is_extracted:
+        if not self.data.padded_seconds or not self.repairs:
             return self.clip_samples
         frames = math.ceil(self.data.padded_seconds * self.data.fs / self.frame_samples)
         return min(self.clip_samples, frames * self.frame_samples)
+
+    @property
+    def repairs(self) -> bool:
+        """Extracted embeddings can't follow a repair, so the mel stays that of the audio which they describe."""
+        return self.data.repair and not self.pretrained.is_extracted
 
     @property
     def pads_short_audio(self) -> bool:
