@@ -54,6 +54,16 @@ def test_what_format_1_stored_still_opens(baseline):
     assert Checkpoint.read(run / "last.ckpt").training["progress"]["step"] == 8
 
 
+def test_what_format_2_stored_still_opens(baseline):
+    """A run with statistics of the training set, on a tiny random Whisper."""
+    stored = STORED.with_name("format-2")
+    found = dcase_lgc.Predictor(stored / "run", baseline=baseline).predict(STORED / "clip.flac").scores
+    expected = read_scores(stored / "expected")
+    np.testing.assert_allclose(found.clips["clip"].values, expected.clips["clip"].values, atol=1e-3)
+    assert dcase_lgc.compare(stored / "run").tables[0].rows[0][:2] == ["run (outside data)", "student"]
+    assert [Checkpoint.read(stored / "run/last.ckpt").identity] == Result.open(stored / "run").metrics["trainings"]
+
+
 def test_a_lone_checkpoint_predicts_as_the_test_stage_did(run, data, baseline, tmp_path):
     lone = shutil.copy(run / "best.ckpt", tmp_path / "model.ckpt")
     first, second, by_one = (
