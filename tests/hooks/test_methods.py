@@ -57,7 +57,7 @@ def test_no_pass_is_made_twice(confs, data):
     task, inputs = ready_task(confs, data), {"student": [], "teacher": []}
     for role, network in task.networks.items():
         network.register_forward_pre_hook(lambda _, given, role=role: inputs[role].append(given[0].numpy().tobytes()))
-    task.training_step(task.loader[0], 0)
+    task.training_step(task.loader[1], 1)
     assert (
         tuple(len(seen) for seen in inputs.values())
         == tuple(len(set(seen)) for seen in inputs.values())

@@ -47,7 +47,10 @@ KILLS = int(os.environ.get("DCASE_LGC_KILLS", 3))
 
 
 def test_the_schedule():
-    official, cosine = Schedule(load_config(settings={"opt.lr": 0.01}), 118), Schedule(load_config("gong"), 44)
+    official, cosine = (
+        Schedule(load_config(settings={"opt.lr": 0.01}), 118),
+        Schedule(load_config("gong", settings={"opt.schedule": "cosine"}), 44),
+    )
     assert (official.steps, official.epochs, cosine.steps, cosine.epochs) == (23600, 200, 36000, 819)
     assert [official.learning_rate(step) for step in (1, 2950, 5900, 23600)] == pytest.approx(
         [1e-3, 0.01 * math.exp(-1.25), 0.01, 0.01]
@@ -236,7 +239,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(conf, data, tmp_pa
     for kill in range(KILLS):
         process, before = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL), saved()
         if kill == 0:
-            wait_for(lambda: any(cache.glob("features/.*.partial")), process)
+            wait_for(lambda: len(list(cache.glob("features/*-*"))) > 5, process)  # past each split's checksums
         elif kill == KILLS - 1:
             wait_for(lambda: (folder / "scores").exists(), process)
         else:
