@@ -12,7 +12,7 @@ from dcase_lgc.data.audio import Samples
 from dcase_lgc.features.embeddings import Embeddings
 from dcase_lgc.features.extracted import Extracted
 from dcase_lgc.features.inputs import Input
-from dcase_lgc.features.mel import band_edges
+from dcase_lgc.features.mel import Mel
 from dcase_lgc.features.repair import Repair
 from dcase_lgc.plugins import Registry
 
@@ -36,6 +36,8 @@ class Windows(NamedTuple):
 class FrontEnd(nn.Module):
     """The mel, which hooks and the repairs go by, and each further input that the network `reads`."""
 
+    mel: Mel
+
     def __init__(self, config: Config, reads: Iterable[str] = (), encoder: Mapping[str, Tensor] | None = None) -> None:
         """`encoder` has the weights of a frozen pretrained one."""
         super().__init__()
@@ -48,21 +50,24 @@ class FrontEnd(nn.Module):
             embeddings.weights = encoder or {}
         self.extracted = {name: kind for name, kind in self.kinds.items() if isinstance(kind, Extracted)}
         self.computed = [name for name in self.kinds if name not in self.extracted]
-        self.config, self.repair = config, Repair(config, band_edges(config.feats)[1:-1])
+        self.config, self.repair = config, Repair(config, self.mel.centres)
 
     def window(
         self, audio: Samples, labels: Tensor | None = None, *, padded: bool, only: Collection[str] = ()
     ) -> Windows:
         """One window's computed inputs, unscaled. Short audio is mirrored to length, or officially zero-`padded`.
 
-        The other inputs and the frame `labels` follow the sound that is mirrored into a silence. With `only`, no
-        input but those and the mel is made.
+        The other inputs get what the repairs added to the mel as noise. They and the frame `labels` follow the sound
+        that is mirrored into a silence. With `only`, no input but those and the mel is made.
         """
         lacking = (0, self.config.clip_samples - len(audio))
         whole = torch.from_numpy(np.pad(audio, lacking, "constant" if padded or not len(audio) else "reflect"))
-        mel = self.kinds["mel"].compute(whole)
-        mel, sources, audible = self.repair(mel, whole[: max(1, len(audio))] if padded else whole)
-        others = {name: _moved(self.kinds[name], whole, sources) for name in only or self.computed if name != "mel"}
+        recorded = self.mel.compute(whole)
+        mel, sources, audible = self.repair(recorded, whole[: max(1, len(audio))] if padded else whole)
+        names = [name for name in only or self.computed if name != "mel"]
+        if names and not torch.equal(mel, recorded):
+            whole = whole + self.mel.noise_like((mel**2 - recorded**2).relu().sqrt())
+        others = {name: _moved(self.kinds[name], whole, sources) for name in names}
         moved = torch.empty(0) if labels is None else labels[None, :, sources]
         return Windows({"mel": mel[None], **others}, moved, audible[None])
 

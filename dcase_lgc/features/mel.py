@@ -57,6 +57,15 @@ class Mel(Input):
         ).T
         return linear(torch.hypot(spectrum.real.contiguous(), spectrum.imag.contiguous()), self.filters).T
 
+    def noise_like(self, mel: Tensor) -> Tensor:
+        """`[samples]` of one fixed noise, shaped so that its mel is about this one."""
+        noise = torch.randn(self.config.clip_samples, generator=torch.Generator().manual_seed(0))
+        by_band = mel / self.compute(noise).mean(1, keepdim=True).clamp(min=_EPSILON)
+        gains = self.filters.T @ by_band / self.filters.sum(0).clamp(min=_EPSILON)[:, None]
+        grid = (self.feats.n_window, self.feats.hop_length)
+        spectrum = torch.stft(noise, *grid, window=self.window, return_complex=True)
+        return torch.istft(gains * spectrum, *grid, window=self.window, length=len(noise))
+
     def forward(self, x: Tensor) -> Tensor:
         dims = self.scaler.dims
         if self.scaler.normtype == "minmax":

@@ -188,5 +188,14 @@ def test_other_inputs_follow_the_mel_into_a_silence():
     audio[3 * RATE : 5 * RATE] = 0
     inputs, sources, _ = frontend.window(audio, torch.arange(156)[None], padded=False)
     frames = torch.from_numpy(audio)[: 156 * 1024].view(156, 1024)
-    assert torch.equal(inputs["waveform"][0, 0, : 156 * 1024].view(156, 1024), frames[sources[0, 0]])
-    assert frames[sources[0, 0]].any(1).all()
+    moved, original = inputs["waveform"][0, 0, : 156 * 1024].view(156, 1024), frames[sources[0, 0]]
+    assert original.any(1).all() and torch.cosine_similarity(moved, original).median() > 0.999
+    assert torch.cosine_similarity(moved[50:75], original[50:75]).mean() > 0.9
+
+
+@given(SEEDS, st.integers(3400, 7000))
+def test_other_inputs_get_the_bands_that_the_mel_gets(seed, hertz):
+    frontend = FrontEnd(load_config("small"), ["waveform"])
+    inputs = frontend.window(limited(background(seed), hertz, 0), padded=False).inputs
+    levels = [decibels(mel).mean(1) for mel in (inputs["mel"][0], frontend.mel.compute(inputs["waveform"][0, 0]))]
+    torch.testing.assert_close(*levels, atol=4, rtol=0)
