@@ -1,6 +1,5 @@
 """Messages and progress. Both go to standard error, which leaves standard output to results."""
 
-import os
 import signal
 import sys
 import time
@@ -15,8 +14,6 @@ from rich.console import Console
 from dcase_lgc.errors import RunError, UserError
 
 SECONDS_BETWEEN_LOG_LINES = 30
-# A thread that spins while it waits keeps the one that it waits for off a busy machine's processors.
-IDLE_THREADS_SLEEP = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _prefix = ""
@@ -30,11 +27,6 @@ def set_voice(prefix: str = "", *, quiet: bool = False) -> None:
 
 def say(message: str) -> None:
     console.print(_prefix + message)
-
-
-def share_processors() -> None:
-    """For a command's own process, before it loads torch. A user's own setting stands."""
-    os.environ.update(IDLE_THREADS_SLEEP | dict(os.environ))
 
 
 @contextmanager

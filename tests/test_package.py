@@ -12,7 +12,7 @@ from dcase_lgc.config.schema import PATH_KEYS, Config
 from dcase_lgc.hooks.registry import BUILT_IN, hook_types
 
 LAYERS = [
-    {"allocator", "errors", "console", "files", "destinations", "plugins", "config"},
+    {"process", "errors", "console", "files", "destinations", "plugins", "config"},
     *({name} for name in ("data", "features", "networks", "evaluation", "hosts", "hooks", "inference", "training")),
     {"reports"},
     {"cli"},

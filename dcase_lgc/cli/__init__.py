@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from dcase_lgc import __version__
-from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.cli import data, evaluate, predict, reports, train
-from dcase_lgc.console import reporting_failures, share_processors
+from dcase_lgc.console import reporting_failures
+from dcase_lgc.process import configure_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
@@ -34,7 +34,6 @@ def _top(
 
 
 def main() -> None:
-    share_processors()
-    keep_freed_memory()
+    configure_command()
     with reporting_failures():
         app(prog_name="dcase-lgc")

@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 
 import dcase_lgc
-from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.cli.train import show_results
-from dcase_lgc.console import reporting_failures, say, share_processors, stopping_cleanly
+from dcase_lgc.console import reporting_failures, say, stopping_cleanly
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
 from dcase_lgc.files import write_text
+from dcase_lgc.process import configure_command
 
 
 def _parse() -> argparse.Namespace:
@@ -75,8 +75,7 @@ def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path, overw
 
 
 def main(script: str) -> None:
-    share_processors()
-    keep_freed_memory()
+    configure_command()
     arguments, checkout = _parse(), Path(script).resolve().parent
     confs = arguments.conf_file or ["confs/default.yaml"]
     flags = {"data.strong_real=true": arguments.strong_real, "training.n_steps=6": arguments.fast_dev_run}

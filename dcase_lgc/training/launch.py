@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
-from dcase_lgc.console import IDLE_THREADS_SLEEP
 from dcase_lgc.errors import RunError, UserError
 from dcase_lgc.plugins import LOADED
+from dcase_lgc.process import waiting_settings
 
 _POLL_SECONDS = 0.1
 
@@ -68,7 +68,7 @@ def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[str]:
     worker = subprocess.Popen(
         [sys.executable, "-P", "-m", "dcase_lgc.training.worker"],
         stdin=subprocess.PIPE, text=True, start_new_session=True,
-        env=IDLE_THREADS_SLEEP | dict(os.environ) | environment,
+        env=os.environ | waiting_settings() | environment,
     )  # fmt: skip
     print(json.dumps(asdict(job)), file=worker.stdin, flush=True)
     return worker

@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dcase_lgc.allocator import keep_freed_memory
 from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import PARTS, Config, Part
 from dcase_lgc.data.annotations import median_lengths
@@ -29,6 +28,7 @@ from dcase_lgc.inference.detector import best_device
 from dcase_lgc.networks import Network
 from dcase_lgc.networks.passes import probe_output
 from dcase_lgc.networks.speed import speed_up
+from dcase_lgc.process import keep_freed_memory
 from dcase_lgc.training.loader import BatchLoader, Entry
 from dcase_lgc.training.task import Task
 from dcase_lgc.training.transfer import start_from

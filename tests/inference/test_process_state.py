@@ -22,7 +22,7 @@ def maps_large_blocks():
 
 def state():
     return {
-        "allocator": maps_large_blocks(),
+        "process": maps_large_blocks(),
         "generators": (random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().tolist()),
         "threads": (torch.get_num_threads(), threading.enumerate()),
         "torch": (torch.is_grad_enabled(), torch.get_default_dtype(), torch.backends.cudnn.benchmark),

@@ -117,15 +117,19 @@ def test_a_listed_gpu_is_named_and_tried(old_driver, monkeypatch):
         require_working_gpu(1)
 
 
-@pytest.mark.parametrize(("given", "expected"), [(None, "None PASSIVE"), ("ACTIVE", "ACTIVE ACTIVE")])
-def test_only_a_command_puts_idle_threads_to_sleep_and_before_torch_loads(given, expected):
-    script = """
-import os, sys, dcase_lgc.cli as cli
-on_import = os.getenv("OMP_WAIT_POLICY")
-cli.app = lambda **_: "torch" in sys.modules or print(on_import, os.getenv("OMP_WAIT_POLICY"))
+@pytest.mark.parametrize(
+    ("given", "load", "expected"),
+    [(None, 100, "None PASSIVE None"), (None, 10, "None None 3000"), ("ACTIVE", 100, "ACTIVE ACTIVE None")],
+)
+def test_only_a_command_says_how_threads_wait_and_before_torch_loads(given, load, expected):
+    script = f"""
+import os, sys, psutil, dcase_lgc.cli as cli
+on_import, psutil.cpu_percent = os.getenv("OMP_WAIT_POLICY"), lambda *_, **__: [{load}, 0]
+cli.app = lambda **_: "torch" in sys.modules or print(on_import, *map(os.getenv, ["OMP_WAIT_POLICY", "GOMP_SPINCOUNT"]))
 cli.main()
 """
-    environment = {name: value for name, value in (os.environ | {"OMP_WAIT_POLICY": given or ""}).items() if value}
+    chosen = {"OMP_WAIT_POLICY": given or "", "GOMP_SPINCOUNT": ""}
+    environment = {name: value for name, value in (os.environ | chosen).items() if value}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == expected
 
 
