@@ -26,7 +26,7 @@ test)
     cd "$project"
     exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 "${@:2}"
     ;;
-train | tune | evaluate | predict | compare | inspect | submit | data | --help | --version)
+train | tune | evaluate | predict | compare | inspect | submit | sweep | errors | export | data | --help | --version)
     exec "$venv/bin/dcase-lgc" "${@:---help}"
     ;;
 *)

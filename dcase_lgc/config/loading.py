@@ -27,7 +27,7 @@ _PATHS = [("training", "init_from"), ("pretrained", "extracted_embeddings_dir"),
 # A run knows its data by its content, so it may move.
 _OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")} | {"pretrained.extracted_embeddings_dir"}
 _WITHOUT_EFFECT = {"training.num_workers", "training.backend", "training.enable_progress_bar", "scaler.savepath"}
-_WITHOUT_EFFECT |= {"pretrained.url", "pretrained.dest"}
+_WITHOUT_EFFECT |= {"pretrained.url", "pretrained.dest", "training.compile", "training.capture"}
 # Keys of LGC's own release and of the official network, whose counterparts here go by other names.
 _ADVICE = {
     **{
@@ -173,5 +173,5 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ and can change a result."""
     left, right = flatten(first.as_dict()), flatten(second.as_dict())
-    keys = [key for key in left | right if key not in _WITHOUT_EFFECT | _OF_THE_DATA]
+    keys = [key for key in left | right if key not in _WITHOUT_EFFECT | _OF_THE_DATA and key.split(".")[0] != "loggers"]
     return {key: (left.get(key), right.get(key)) for key in keys if left.get(key) != right.get(key)}

@@ -68,6 +68,8 @@ class Training(Section):
     refit_norms: NonNegativeInt = 0
     test: bool = True
     tuned: bool = True
+    compile: Literal["auto", "always", "never"] = "auto"
+    capture: Literal["blocks", "step"] = "blocks"
     init_from: Path | None = None
 
     @field_validator("obj_metric_synth_type", mode="before")
@@ -284,6 +286,7 @@ class Config(Section):
     net: Network = Network()
     pretrained: Pretrained = Pretrained()
     hooks: dict[str, dict[str, Any] | None] = {"mean_teacher": {}, "mixup": {}}
+    loggers: dict[str, dict[str, Any] | None] = {}
     postprocess: PostProcess = PostProcess()
     classes: Annotated[list[str], Field(max_length=MOST_CLASSES)] = []
 
