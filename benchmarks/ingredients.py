@@ -14,6 +14,7 @@ from dcase_lgc.evaluation import results
 from dcase_lgc.hosts import open_host
 from dcase_lgc.inference.system import Member
 from dcase_lgc.reports.summary import mean_and_spread
+from dcase_lgc.training.predicting import with_refitted_norms
 
 INGREDIENTS = ("teacher", "refit", "mask", "tune")
 REFIT_CLIPS = 240
@@ -29,7 +30,7 @@ def score(run: Path, ingredients: list[str], split: str, out: Path) -> None:
     }
     if "refit" in ingredients:
         unlabelled = load_corpus(member.config, ["unlabeled"]).splits["unlabeled"]
-        member = member.with_refitted_norms(unlabelled, open_host(None), REFIT_CLIPS)
+        member = with_refitted_norms(member, unlabelled, open_host(None), REFIT_CLIPS)
     with tempfile.TemporaryDirectory() as scratch:
         member.checkpoint.write(Path(scratch, results.BEST))
         dcase_lgc.evaluate(scratch, settings=settings, out=out)

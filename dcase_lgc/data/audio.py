@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -56,6 +56,9 @@ class AudioFile:
     channels: int
     size: int
     modified: int
+    start: float = 0
+    is_excerpt: bool = False
+    """If so, it stands for only `frames` of the recording, from `start` seconds on."""
 
     @property
     def seconds(self) -> float:
@@ -63,6 +66,35 @@ class AudioFile:
 
     def samples_at(self, rate: int) -> int:
         return round(self.frames * rate / self.rate)
+
+    def excerpt(self, start: float, end: float) -> "AudioFile":
+        """The part between these times, which count from its own start."""
+        frames = min(self.frames, round(end * self.rate)) - round(start * self.rate)
+        return replace(self, start=self.start + start, frames=frames, is_excerpt=True)
+
+    def stream(self, rate: int) -> Iterator[Samples]:
+        """Its mono samples at `rate`, block by block."""
+        return Playhead(self.path, rate).read(self) if self.is_excerpt else stream_audio(self.path, rate)
+
+
+class Playhead:
+    """Reads excerpts of one recording in their order, so that all of them cost one pass of the decoder."""
+
+    def __init__(self, path: Path, rate: int) -> None:
+        self.path, self.rate, self.blocks = path, rate, stream_audio(path, rate)
+        self.held, self.held_from = np.zeros(0, np.float32), 0
+
+    def read(self, file: AudioFile) -> Iterator[Samples]:
+        """Exactly `file.samples_at(rate)` samples: zeros make up what a resampler rounds away."""
+        place = max(self.held_from, round(file.start * self.rate))
+        end = place + file.samples_at(self.rate)
+        while place < end:
+            if len(piece := self.held[place - self.held_from : end - self.held_from]):
+                place += len(piece)
+                yield piece
+            else:
+                self.held_from += len(self.held)
+                self.held = next(self.blocks, np.zeros(BLOCK_FRAMES, np.float32))
 
 
 def clip_id(filename: str) -> str:

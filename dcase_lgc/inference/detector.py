@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -13,11 +13,10 @@ from torch import Tensor
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
-from dcase_lgc.data.audio import AudioFile, stream_audio
+from dcase_lgc.data.audio import AudioFile
 from dcase_lgc.evaluation.scores import ClipScores, Scores, on_frame_grid
 from dcase_lgc.features.frontend import FrontEnd, Windows
-from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.windows import count_windows, cut_windows, join_windows
+from dcase_lgc.inference.windows import cut_windows, join_windows, window_starts
 from dcase_lgc.networks import Network, Output
 from dcase_lgc.networks.passes import evaluating
 
@@ -27,6 +26,10 @@ Item = TypeVar("Item")
 class ClipOutput(NamedTuple):
     frames: ClipScores
     tags: NDArray[np.float32]  # [classes] clip-level scores
+
+
+class StoredInputs(Protocol):
+    def read(self, clips: Sequence[str]) -> dict[str, Tensor]: ...
 
 
 def best_device() -> torch.device:
@@ -50,7 +53,7 @@ class Detector:
         return Scores(self.config.classes, {clip: predicted[clip].frames for clip in sorted(predicted)})
 
     def predict_files(
-        self, files: Mapping[str, AudioFile], *, padded: bool = False, among: Clips | None = None
+        self, files: Mapping[str, AudioFile], *, padded: bool = False, among: StoredInputs | None = None
     ) -> dict[str, ClipOutput]:
         """Windows of different files share a batch, and a long file passes through a batch at a time.
 
@@ -61,45 +64,31 @@ class Detector:
         windows = (
             (clip, first, self.frontend.window(audio, padded=padded or config.pads_short_audio))
             for clip, file in files.items()
-            for first, audio in cut_windows(stream_audio(file.path, config.data.fs), config)
+            for first, audio in cut_windows(file.stream(config.data.fs), config)
         )
         frames, tags = defaultdict(list), defaultdict(list)
-        expected = sum(count_windows(file.samples_at(config.data.fs), config) for file in files.values())
+        expected = sum(len(window_starts(file.samples_at(config.data.fs), config)) for file in files.values())
         with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
                 clips, firsts, features = zip(*batch, strict=True)
                 joined = Windows.join(features)
                 joined.inputs.update(among.read(clips) if among else {})
-                scores = self._numpy_scores(joined)
+                scores = self.numpy_scores(joined)
                 for clip, first, values, clip_scores in zip(clips, firsts, *scores, strict=True):
                     frames[clip].append((first, values[: config.window_samples // config.frame_samples]))
                     tags[clip].append(clip_scores)
                     advance()
         return {
-            clip: self._clip_output(join_windows(frames[clip]), np.max(tags[clip], axis=0), files[clip])
+            clip: self.clip_output(join_windows(frames[clip]), np.max(tags[clip], axis=0), files[clip])
             for clip in frames
         }
 
-    def predict_clips(
-        self, clips: Clips, indices: Sequence[int] | None = None, *, padded: bool = False
-    ) -> dict[str, ClipOutput]:
-        """As `predict_files`, but through the host's data set and the cache for each clip that comes out the same."""
-        config, files = self.config, list(clips.split.files.items())
-        shortest = 0 if padded or config.pads_short_audio else config.clip_samples
-        fits = (shortest <= clips.samples) & (clips.samples <= config.window_samples)
-        indices = range(len(clips)) if indices is None else indices
-        predicted = self.predict_files(dict(files[i] for i in indices if not fits[i]), padded=padded, among=clips)
-        for batch in batched((i for i in indices if fits[i]), config.training.batch_size_val):
-            for index, values, tags in zip(batch, *self._numpy_scores(clips.take(batch)), strict=True):
-                predicted[files[index][0]] = self._clip_output(values, tags, files[index][1])
-        return predicted
-
-    def _numpy_scores(self, windows: Windows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def numpy_scores(self, windows: Windows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         output = self.run(windows.inputs)
         frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
         return (frames.transpose(1, 2).cpu() * windows.audible[..., None].cpu()).numpy(), output.clips.cpu().numpy()
 
-    def _clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
+    def clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
         return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)
 
 

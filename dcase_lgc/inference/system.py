@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from dcase_lgc.config.loading import Layer, describe_key, differences, merge, updated
 from dcase_lgc.config.schema import Config, Role
 from dcase_lgc.data.audio import AudioFile
-from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.postprocess import Rules, choose_rules
@@ -21,11 +19,9 @@ from dcase_lgc.evaluation.scores import Scores, average
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import Host
-from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.detector import Detector, batched, best_device
+from dcase_lgc.inference.detector import Detector, best_device
 from dcase_lgc.networks import NETWORKS
-from dcase_lgc.networks.checkpoint import Checkpoint, probe, weights_of
-from dcase_lgc.networks.passes import refit_norms
+from dcase_lgc.networks.checkpoint import Checkpoint, probe
 from dcase_lgc.networks.speed import speed_up
 
 _FIXED_BY_TRAINING = re.compile(r"(net|pretrained|feats|scaler)\.|classes|data\.(fs|audio_max_len|net_subsample)")
@@ -51,18 +47,6 @@ class Member:
             keys = [describe_key(layers, key.split(".")) for key in sorted(changed)]
             raise UserError(*(f"{key} differs from what {path} was trained with." for key in keys))
         return cls(path, checkpoint, updated(config, {"net.nclass": len(config.classes)}))
-
-    def with_refitted_norms(self, split: Split, host: Host, count: int) -> "Member":
-        """Batch-norm statistics from `count` of the split's clips, in place of those of the last training batch."""
-        networks, probes = {}, {}
-        chosen = np.random.default_rng(0).permutation(len(split.files))[:count].tolist()
-        for role in self.checkpoint.networks:
-            detector = self.detector(host, role)
-            clips = Clips(split, detector.frontend, host)
-            batches = batched(chosen, self.config.training.batch_size_val)
-            refit_norms(detector.network, (detector.scaled(clips.take(batch).inputs) for batch in batches))
-            networks[role], probes[role] = weights_of(detector.network), probe(detector.network.cpu(), self.config)
-        return replace(self, checkpoint=replace(self.checkpoint, networks=networks, probes=probes))
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Member":
         config = updated(self.config, settings)

@@ -1,6 +1,5 @@
 """Recordings of any length as overlapping windows, joined again on the scores."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -21,8 +20,10 @@ def _last_start(samples: int, config: Config) -> int:
     return max(0, samples - config.window_samples) // config.frame_samples * config.frame_samples
 
 
-def count_windows(samples: int, config: Config) -> int:
-    return 1 + math.ceil(_last_start(samples, config) / _hop(config))
+def window_starts(samples: int, config: Config) -> list[int]:
+    """The first frame of each window that `cut_windows` yields for a recording of this length."""
+    last = _last_start(samples, config)
+    return [start // config.frame_samples for start in (*range(0, last, _hop(config)), last)]
 
 
 def cut_windows(blocks: Iterable[Samples], config: Config) -> Iterator[tuple[int, Samples]]:

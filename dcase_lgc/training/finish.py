@@ -15,6 +15,7 @@ from dcase_lgc.inference.system import Member
 from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.training.energy import Energy, EnergyMeter
 from dcase_lgc.training.plan import Plan
+from dcase_lgc.training.predicting import with_refitted_norms
 from dcase_lgc.training.testing import predict_split, save_test_scores, score_models
 from dcase_lgc.training.tune import fit_and_store, save_validation_scores
 
@@ -23,7 +24,7 @@ def finish(plan: Plan, folder: Path) -> None:
     last, best = Checkpoint.read(folder / results.LAST), Member.load(folder / results.BEST)
     best = Member(best.path, replace(best.checkpoint, config=plan.config.as_dict(), cost=last.cost), plan.config)
     if count := plan.config.training.refit_norms:
-        best = best.with_refitted_norms(plan.most_real_split, plan.host, count)
+        best = with_refitted_norms(best, plan.most_real_split, plan.host, count)
     best.checkpoint.write(best.path)
     config = _validate(plan, best, folder)
     progress, energy = last.training["progress"], {"train": last.cost["energy"]}

@@ -25,12 +25,13 @@ from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import Detector
 from dcase_lgc.inference.system import System
 from dcase_lgc.training.energy import Energy, EnergyMeter
+from dcase_lgc.training.predicting import predict_clips
 
 
 def predict_split(detectors: Sequence[Detector], split: Split, host: Host) -> Scores:
     """The test split keeps the official padding. Validation is taken as `predict` would, which its thresholds serve."""
     padded = split.name == "test"
-    return average([d.scores(d.predict_clips(Clips(split, d.frontend, host), padded=padded)) for d in detectors])
+    return average([d.scores(predict_clips(d, Clips(split, d.frontend, host), padded=padded)) for d in detectors])
 
 
 def save_test_scores(raw: Mapping[str, Scores], reference: Reference, folder: Path) -> None:

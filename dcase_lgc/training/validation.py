@@ -14,6 +14,7 @@ from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import ClipOutput, Detector
 from dcase_lgc.training.loader import Entry, World
+from dcase_lgc.training.predicting import predict_clips
 
 
 def tagging_f1(found: NDArray[np.bool_], true: NDArray[np.bool_]) -> float:
@@ -61,7 +62,7 @@ class Validator:
 
 def _predict(detector: Detector, clips: Clips, indices: Sequence[int], world: World) -> dict[str, ClipOutput]:
     """Each rank predicts its own slice, and all get the whole."""
-    predicted = detector.predict_clips(clips, indices[world.rank :: world.size])
+    predicted = predict_clips(detector, clips, indices[world.rank :: world.size])
     slices = [predicted] * world.size
     if world.size > 1:
         distributed.all_gather_object(slices, predicted)

@@ -34,6 +34,7 @@ from dcase_lgc.hooks.batch import Batch, Cut
 from dcase_lgc.hosts import open_host
 from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.system import System
+from dcase_lgc.training.predicting import predict_clips
 
 FILES = {"synth_train": "synth", "weak_train": "weak", "weak_val": "weak", "unlabeled_train": "unlabeled"}
 FILES |= {"synth_val": "synth_val", "devtest": "test"}
@@ -187,7 +188,7 @@ def test_short_silent_and_long_clips_stay_as_the_extraction_saw_them(own_data, t
     unrepaired = Clips(clips.split, FrontEnd(plain.config), plain.host).take([0, 1]).inputs["mel"]
     assert clips.take([0, 1]).inputs["mel"].equal(unrepaired)
     detector = plan.assemble()[0].detector("student")
-    predicted = detector.predict_clips(clips, [0, 1, 2])
+    predicted = predict_clips(detector, clips, [0, 1, 2])
     assert [len(predicted[f"weak_0000{n}"].frames.values) for n in range(3)] == [16, 31, 33]
     expected = detector.run(clips.take([0]).inputs).frames[0].T[:16]
     np.testing.assert_allclose(predicted["weak_00000"].frames.values, expected, atol=1e-6)

@@ -19,7 +19,7 @@ from dcase_lgc import UserError
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.evaluation.results import Result
 from dcase_lgc.evaluation.scores import read_scores
-from dcase_lgc.inference.windows import count_windows, cut_windows, join_windows
+from dcase_lgc.inference.windows import cut_windows, join_windows, window_starts
 from dcase_lgc.networks.checkpoint import Checkpoint
 
 
@@ -133,7 +133,8 @@ def test_windows_join_back_into_the_recording(samples, block):
     config, audio = load_config(TINY), np.arange(samples, dtype=np.float32)
     windows = list(cut_windows(np.split(audio, range(block, samples, block)), config))
     joined = join_windows([(first, window[: 31 * 1024 : 1024, None]) for first, window in windows])[:, 0]
-    assert len(windows) == count_windows(samples, config) and len(joined) >= samples // 1024 - 1
+    assert [first for first, _ in windows] == window_starts(samples, config)
+    assert len(joined) >= samples // 1024 - 1
     assert joined[: -(-samples // 1024)] == pytest.approx(audio[::1024][: len(joined)])
 
 
