@@ -1,6 +1,6 @@
 """A frozen encoder's layers as an input, pooled to the frames of the labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import torch
@@ -44,7 +44,17 @@ class Embeddings(Input):
 
     @torch.no_grad()
     def compute(self, audio: Tensor) -> Tensor:
-        return embed(self.encoder, audio[None].to(next(self.encoder.parameters()).device), self.config)[0].half().cpu()
+        return embed(self.encoder, audio[None].to(self._device), self.config)[0].half().cpu()
+
+    @torch.no_grad()
+    def compute_batch(self, audio: Tensor) -> Sequence[Tensor]:
+        if self._device.type == "cpu":  # where a batch takes more memory and no less time
+            return super().compute_batch(audio)
+        return embed(self.encoder, audio.to(self._device), self.config).half().cpu().unbind()
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.encoder.parameters()).device
 
     def add(self, sources: Tensor) -> Tensor:
         return sources.mean(0)

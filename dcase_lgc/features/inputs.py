@@ -1,7 +1,7 @@
 """What a network can read, and how each kind of input answers the augmentations."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
@@ -51,6 +51,10 @@ class Input(nn.Module):
     def compute(self, audio: Tensor) -> Tensor:
         """One window's `[samples]` to `[channels, steps]`, on the CPU. It is cached, so it must draw nothing."""
         raise NotImplementedError
+
+    def compute_batch(self, audio: Tensor) -> Sequence[Tensor]:
+        """`compute` for each of `[windows, samples]`, for a kind that does several faster together."""
+        return [self.compute(window) for window in audio]
 
     def forward(self, x: Tensor) -> Tensor:
         """Scale a batch for the network, after all augmentation."""

@@ -1,6 +1,7 @@
 """The official recipe's input: a magnitude mel, scaled in decibels."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -57,14 +58,22 @@ class Mel(Input):
         ).T
         return linear(torch.hypot(spectrum.real.contiguous(), spectrum.imag.contiguous()), self.filters).T
 
-    def noise_like(self, mel: Tensor) -> Tensor:
-        """`[samples]` of one fixed noise, shaped so that its mel is about this one."""
+    @cached_property
+    def noise(self) -> tuple[Tensor, Tensor]:
+        """One fixed noise's `[samples]`, and its mean level in each band."""
         noise = torch.randn(self.config.clip_samples, generator=torch.Generator().manual_seed(0))
-        by_band = mel / self.compute(noise).mean(1, keepdim=True).clamp(min=_EPSILON)
-        gains = self.filters.T @ by_band / self.filters.sum(0).clamp(min=_EPSILON)[:, None]
+        return noise, self.compute(noise).mean(1, keepdim=True).clamp(min=_EPSILON)
+
+    def noise_like(self, mel: Tensor) -> Tensor:
+        """`[samples]` of that noise, shaped so that its mel is about this one."""
+        noise, levels = self.noise
+        return self.filtered(noise, self.filters.T @ (mel / levels) / self.filters.sum(0).clamp(min=_EPSILON)[:, None])
+
+    def filtered(self, audio: Tensor, gains: Tensor) -> Tensor:
+        """`[samples]` with each of its `[bins, mel frames]` multiplied by a gain."""
         grid = (self.feats.n_window, self.feats.hop_length)
-        spectrum = torch.stft(noise, *grid, window=self.window, return_complex=True)
-        return torch.istft(gains * spectrum, *grid, window=self.window, length=len(noise))
+        spectrum = torch.stft(audio, *grid, window=self.window, return_complex=True)
+        return torch.istft(gains * spectrum, *grid, window=self.window, length=len(audio))
 
     def forward(self, x: Tensor) -> Tensor:
         dims = self.scaler.dims

@@ -52,6 +52,23 @@ def test_our_pass_through_whisper_is_its_own_on_thirty_seconds(models):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_our_features_are_those_of_the_models_own_extractor(models, family):
+    encoder, audio = loaded(models[family])[0], torch.cat([noise(2) + 0.1, noise(2).cumsum(1) / 100])
+    encoder.extractor.do_normalize = family != "whisper"
+    options = {"max_length": audio.shape[1]} if family == "whisper" else {}
+    theirs = encoder.extractor(list(audio.numpy()), sampling_rate=16000, return_tensors="pt", **options)
+    torch.testing.assert_close(encoder.features(audio), next(iter(theirs.values())), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_an_encoder_gives_each_window_of_a_batch_what_it_gives_it_alone(models, family):
+    (encoder, config), audio = loaded(models[family]), torch.cat([noise(2), noise(2).cumsum(1) / 1000])
+    alone = torch.cat([embed(encoder, window[None], config) for window in audio])
+    torch.testing.assert_close(embed(encoder, audio, config), alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
 def test_a_sound_shows_in_the_frames_where_it_is(models, family):
     encoder, config = loaded(models[family])

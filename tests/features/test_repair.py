@@ -16,7 +16,7 @@ from dcase_lgc import Predictor
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.data.demo import _VOICES
 from dcase_lgc.evaluation.scores import read_scores
-from dcase_lgc.features.frontend import FrontEnd
+from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.features.mel import decibels
 from dcase_lgc.hosts.clips import Clips
 
@@ -199,3 +199,11 @@ def test_other_inputs_get_the_bands_that_the_mel_gets(seed, hertz):
     inputs = frontend.window(limited(background(seed), hertz, 0), padded=False).inputs
     levels = [decibels(mel).mean(1) for mel in (inputs["mel"][0], frontend.mel.compute(inputs["waveform"][0, 0]))]
     torch.testing.assert_close(*levels, atol=4, rtol=0)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_windows_made_together_are_those_made_alone(padded):
+    frontend, labels = FrontEnd(load_config("small"), ["waveform"]), torch.arange(3 * 156).view(3, 1, 156)
+    audios = [background(0, 3), limited(background(1), 4000, 0), background(2) * (np.arange(10 * RATE) > RATE)]
+    alone = Windows.join([frontend.window(*each, padded=padded) for each in zip(audios, labels, strict=True)])
+    torch.testing.assert_close(frontend.windows(audios, labels, padded=padded), alone, atol=0, rtol=0)

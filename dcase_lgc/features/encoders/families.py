@@ -1,17 +1,21 @@
 """The families that `transformers` supplies."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers.audio_utils import mel_filter_bank, window_function
 
 from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.features.encoders.contract import Encoder
+from dcase_lgc.features.graphs import power_spectrum
 
 
 @contextmanager
@@ -72,9 +76,9 @@ class _Family(Encoder):
             raise UserError(f"pretrained.model: {folder} lacks the weights {abridged(missing, 3)}.")
         self.model.load_state_dict(self.encoder_of(model).state_dict())
 
-    def features(self, audio: Tensor, **options: Any) -> Tensor:
-        made = self.extractor(list(audio.cpu().numpy()), sampling_rate=self.sample_rate, return_tensors="pt", **options)
-        return made[self.extractor.model_input_names[0]].to(audio.device)
+    def features(self, audio: Tensor) -> Tensor:
+        """What its extractor makes of `[clips, samples]`, but in tensor operations, which a GPU and a graph can run."""
+        raise NotImplementedError
 
 
 class Whisper(_Family):
@@ -84,12 +88,19 @@ class Whisper(_Family):
     def encoder_of(self, model: Any) -> Any:
         return model.encoder
 
+    def features(self, audio: Tensor) -> Tensor:
+        size, hop = self.extractor.n_fft, self.extractor.hop_length
+        frames = F.pad(audio, (size // 2, size // 2), "reflect").unfold(1, size, hop)[:, :-1]
+        power = power_spectrum(frames * audio.new_tensor(window_function(size, "hann")), size)
+        levels = (power @ audio.new_tensor(self.extractor.mel_filters)).clamp(min=1e-10).log10().mT
+        return (levels.maximum(levels.amax((1, 2), keepdim=True) - 8) + 4) / 4
+
     def blocks(self) -> list[nn.Module]:
         return list(self.model.layers)
 
     def forward(self, audio: Tensor) -> list[Tensor]:
         """Its own `forward` demands 30 s, so the layers are called here, on the window alone."""
-        x = F.gelu(self.model.conv2(F.gelu(self.model.conv1(self.features(audio, max_length=audio.shape[1]))))).mT
+        x = F.gelu(self.model.conv2(F.gelu(self.model.conv1(self.features(audio))))).mT
         states = [x + self.model.embed_positions.weight[: x.shape[1]]]
         for block in self.model.layers:
             states.append(block(states[-1], None))
@@ -102,6 +113,19 @@ class AST(_Family):
     def __init__(self, description: dict[str, Any]) -> None:
         super().__init__(description)
         self.longest_seconds = self.settings.max_length / 100
+        bands, rate = self.extractor.num_mel_bins, self.sample_rate
+        with warnings.catch_warnings(action="ignore"):  # of a band too narrow to hold a bin, as in its training
+            self.filters = mel_filter_bank(257, bands, 20, rate // 2, rate, None, "kaldi", True)
+
+    def features(self, audio: Tensor) -> Tensor:
+        """Kaldi's filter bank."""
+        extractor, frames = self.extractor, audio.unfold(1, 400, 160)
+        frames = frames - frames.mean(2, keepdim=True)
+        emphasised = frames - 0.97 * torch.cat([frames[..., :1], frames[..., :-1]], dim=2)
+        power = power_spectrum(emphasised * audio.new_tensor(window_function(400, "hann", periodic=False)), 512)
+        levels = (power @ audio.new_tensor(self.filters)).clamp(min=2**-23).log()
+        levels = F.pad(levels, (0, 0, 0, extractor.max_length - levels.shape[1]))
+        return (levels - extractor.mean) / (2 * extractor.std) if extractor.do_normalize else levels
 
     def blocks(self) -> list[nn.Module]:
         return list(self.model.layers)
@@ -117,6 +141,9 @@ class AST(_Family):
 
 class Wav2Vec2(_Family):
     model_types, extractor_class = ("wav2vec2", "hubert", "wavlm"), "Wav2Vec2FeatureExtractor"
+
+    def features(self, audio: Tensor) -> Tensor:
+        return F.layer_norm(audio, audio.shape[1:], eps=1e-7) if self.extractor.do_normalize else audio
 
     def blocks(self) -> list[nn.Module]:
         return list(self.model.encoder.layers)
