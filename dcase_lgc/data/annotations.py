@@ -1,33 +1,50 @@
-"""Strong, weak and duration tables.
+"""Events, tags and durations, and what label files mean.
 
 An event table is a data frame with the columns of `EVENT_COLUMNS`, times in seconds.
 """
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dcase_lgc.config.schema import MOST_CLASSES
 from dcase_lgc.data.audio import SUFFIXES, clip_id
-from dcase_lgc.data.tables import EMPTY_CELLS, Table, format_table, read_table, refuse_lines
+from dcase_lgc.data.label_formats import SCORE_IN_LABEL, read_rows, recording_names
+from dcase_lgc.data.spans import Span, merged, without
+from dcase_lgc.data.tables import EMPTY_CELLS, format_table, read_table, refuse_lines
 from dcase_lgc.errors import Problems, UserError, abridged
 
 EVENT_COLUMNS = ["clip", "onset", "offset", "event_label"]
+_LABEL_COLUMNS = [*EVENT_COLUMNS, "line", "confidence"]
 EVENT_HEADER = ["filename", "onset", "offset", "event_label"]
 # Annotators overshoot a clip's end a little; times in milliseconds overshoot it a lot.
 LONGEST_OVERSHOOT_SECONDS = 60
 CONFIDENCE_CUT = 0.5
+MARKERS = ("labelled", "labeled")
+ONLY_CLASS = "event"
+"""The class of regions without a label, where no region has one."""
+POINT_REACH_SECONDS = 1
 UNFIT_LABELS = {
-    r" \([01]\.\d\d\)$": "ends in a confidence, as in an Audacity export. Remove that from every label",
+    SCORE_IN_LABEL: "ends in a confidence, as in an Audacity export. Remove that from every label",
     r"[\r\n]|^Unnamed: ": "can't head a column of a score file. Rename the class",
 }
+
+
+class Stretch(NamedTuple):
+    clip: str
+    onset: float
+    offset: float
+    line: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,46 @@ class Annotations:
     path: Path
     clips: list[str]
     labels: pd.DataFrame
+    marks: list[Stretch] = field(default_factory=list)
+    """Regions labelled `labelled`: the labels of their clips cover only these."""
+    unclear: list[Stretch] = field(default_factory=list)
+    """Point labels, and regions without a class. Something is there, so they are neither events nor background."""
+    next_clips: dict[int, str] = field(default_factory=dict)
+    """By line, the clip in which a Raven selection ends, if it began in another."""
+    names_clips: bool = True
+    """If not, it is the label file of one recording, which its own name tells."""
+    notes: list[str] = field(default_factory=list)
+
+    def marked(self, durations: Mapping[str, float]) -> dict[str, list[Span]]:
+        """The merged, sorted parts that the labels cover, for those clips of `durations` that they cover in part."""
+        marks, gaps = defaultdict(list), defaultdict(list)
+        for clip, onset, offset, _ in self.marks:
+            marks[clip].append((onset, offset))
+        for clip, onset, offset, _ in self.unclear:
+            reach = POINT_REACH_SECONDS * (onset == offset)
+            gaps[clip].append((onset - reach, offset + reach))
+        events = defaultdict(list)
+        for clip, onset, offset in self.labels[["clip", "onset", "offset"]].to_numpy() if gaps else ():
+            events[clip].append((onset, offset))
+        return {
+            clip: without(
+                merged(marks.get(clip, [(0.0, durations[clip])])),
+                [*without(gaps[clip], events[clip]), (durations[clip], np.inf)],
+            )
+            for clip in sorted({*marks, *gaps} & durations.keys())
+        }
+
+    def remarks(self) -> list[str]:
+        """What a user should know of how the file was read, without its name."""
+        points = [stretch.line for stretch in self.unclear if stretch.onset == stretch.offset]
+        regions = [stretch.line for stretch in self.unclear if stretch.onset < stretch.offset]
+        kinds = {
+            f"a point label has no length, so it is no event, and {POINT_REACH_SECONDS} s each side of it": points,
+            "a region without a class is no event, and it": regions,
+        }
+        return self.notes + [
+            f"{text} counts as unlabelled (line {abridged(lines, 5)})." for text, lines in kinds.items() if lines
+        ]
 
     def check_times(self, durations: Mapping[str, float]) -> None:
         ends = self.labels["clip"].map(durations).astype(float)
@@ -71,32 +128,73 @@ class Annotations:
 
 
 def read_events(path: Path, problems: Problems | None = None, *, soft: bool = False) -> Annotations:
-    """Every row's event. `soft`, for ground truth, reads the `confidence` column too; where none is given it is 1.
+    """The events of a label file in any format. `soft`, for ground truth, reads confidences too; else they are 1.
 
     With `problems`, faulty rows go there and the rest is returned, so that further checks can run.
+
+    >>> read_events(Path("dawn.Table.1.selections.txt")).labels  # clip, onset, offset, event_label, line, confidence
     """
-    table = read_table(path, EVENT_HEADER)
-    clips = _clips(table)
-    onsets, offsets = (table.numbers(table.position(name)) for name in ("onset", "offset"))
-    labels = np.array(table.text("event_label"), dtype=object)
-    confidences = np.ones(len(clips))
-    if soft and table.has("confidence"):
-        confidences = np.nan_to_num(table.numbers(table.position("confidence")), nan=1)
+    return with_a_class([read_label_file(path, problems, soft=soft)])[0]
+
+
+def read_label_file(path: Path, problems: Problems | None = None, *, soft: bool = False) -> Annotations:
+    """`read_events` for one of several files, which then go through `with_a_class` together."""
+    rows = read_rows(path, soft=soft)
+    onsets, offsets, lines = rows.onsets, rows.offsets, np.array(rows.lines, dtype=int)
+    own = recording_names(path)[0]
+    names = [own] * len(lines) if rows.filenames is None else _clips(path, rows.filenames, rows.lines)
+    clips = np.array(names, dtype=object)
+    classes = {label: re.sub(SCORE_IN_LABEL, "", label) for label in set(rows.labels)}
+    labels = np.array([classes[label] for label in rows.labels], dtype=object)
+    confidences = np.ones(len(lines)) if rows.confidences is None else np.nan_to_num(rows.confidences, nan=1)
     untimed = np.isnan(onsets) & np.isnan(offsets)
-    unlabelled = labels == ""
+    unlabelled = (labels == "") | ((labels == "?") & rows.is_drawn)
     unlabelled[untimed] = [label.casefold() in EMPTY_CELLS for label in labels[untimed]]
-    is_event = ~(untimed & unlabelled)
+    is_row = ~(untimed & unlabelled)
+    is_mark = np.isin(labels, [label for label in classes.values() if label.casefold() in MARKERS])
+    is_incomplete = (unlabelled & (not rows.is_drawn)) | ~np.isfinite(onsets + offsets)
     checks = {
-        "an event needs an onset, an offset and a label": is_event & (unlabelled | ~np.isfinite(onsets + offsets)),
+        "an event needs an onset, an offset and a label": is_row & is_incomplete,
         "the offset comes before the onset": offsets < onsets,
         "the onset is negative": onsets < 0,
         "the confidence must lie between 0 and 1": (confidences < 0) | (confidences > 1),
+        "the mark of a labelled part must be a region, not a point": is_mark & (onsets == offsets),
     }
     with nullcontext() if problems is None else problems.gather():
-        table.refuse((int(row), text) for text, faulty in checks.items() for row in np.flatnonzero(faulty))
-    is_event &= ~np.any(list(checks.values()), axis=0)
-    rows = pd.DataFrame({"clip": clips, "onset": onsets, "offset": offsets, "event_label": labels, "line": table.lines})
-    return Annotations(path, sorted(set(clips)), rows.assign(confidence=confidences)[is_event].reset_index(drop=True))
+        refuse_lines(path, ((line, text) for text, faulty in checks.items() for line in lines[faulty]))
+    is_row &= ~np.any(list(checks.values()), axis=0)
+    is_unclear = (unlabelled | (onsets == offsets)) & rows.is_drawn
+    is_event = is_row & ~is_mark & ~is_unclear
+
+    def stretches(chosen: NDArray[np.bool_]) -> list[Stretch]:
+        return list(map(Stretch, *(column[is_row & chosen].tolist() for column in (clips, onsets, offsets, lines))))
+
+    columns = zip(_LABEL_COLUMNS, (clips, onsets, offsets, labels, lines, confidences), strict=True)
+    return Annotations(
+        path,
+        [own] if rows.filenames is None else sorted(set(names)),
+        pd.DataFrame({name: column[is_event] for name, column in columns}),
+        stretches(is_mark),
+        stretches(is_unclear),
+        {line: clip_id(name) for line, name in rows.end_files.items()},
+        rows.filenames is not None,
+        rows.notes,
+    )
+
+
+def with_a_class(tables: Sequence[Annotations]) -> list[Annotations]:
+    """People who look for one sound often name none of its regions. Those then get the class `ONLY_CLASS`."""
+    if any(len(table.labels) for table in tables):
+        return list(tables)
+
+    def named(table: Annotations) -> Annotations:
+        regions = [(clip, on, off, ONLY_CLASS, line, 1.0) for clip, on, off, line in table.unclear if on < off]
+        points = [stretch for stretch in table.unclear if stretch.onset == stretch.offset]
+        notes = [*table.notes, f"no region has a label, so all are of one class, '{ONLY_CLASS}'."]
+        labels = pd.DataFrame(regions, columns=_LABEL_COLUMNS)
+        return replace(table, labels=labels, unclear=points, notes=notes) if regions else table
+
+    return list(map(named, tables))
 
 
 def confident(rows: pd.DataFrame) -> pd.DataFrame:
@@ -106,7 +204,7 @@ def confident(rows: pd.DataFrame) -> pd.DataFrame:
 
 def read_tags(path: Path) -> Annotations:
     table = read_table(path, ["filename", "event_labels"], last_is_list=True)
-    clips = _clips(table)
+    clips = _clips(path, table.text("filename"), table.lines)
     rows = [
         (clip, tag.strip(), line)
         for clip, tags, line in zip(clips, table.text("event_labels"), table.lines, strict=True)
@@ -119,8 +217,8 @@ def read_tags(path: Path) -> Annotations:
 def read_durations(path: Path) -> dict[str, float]:
     table = read_table(path, ["filename", "duration"])
     durations: dict[str, float] = {}
-    faults = []
-    for row, (clip, seconds) in enumerate(zip(_clips(table), table.numbers(table.position("duration")), strict=True)):
+    clips, faults = _clips(path, table.text("filename"), table.lines), []
+    for row, (clip, seconds) in enumerate(zip(clips, table.numbers(table.position("duration")), strict=True)):
         if not 0 < seconds < np.inf:
             faults.append((row, "the duration must be a positive number of seconds"))
         elif durations.setdefault(clip, float(seconds)) != seconds:
@@ -129,15 +227,15 @@ def read_durations(path: Path) -> dict[str, float]:
     return durations
 
 
-def _clips(table: Table) -> list[str]:
-    names = table.text("filename")
-    table.refuse((row, "the file name is missing") for row, name in enumerate(names) if not name)
+def _clips(path: Path, names: list[str], lines: list[int]) -> list[str]:
+    refuse_lines(path, ((lines[row], "the file name is missing") for row, name in enumerate(names) if not name))
     ids = {name: clip_id(name) for name in set(names)}
     with_suffix: dict[str, str] = {}
     for name in sorted(name for name in ids if name.lower().endswith(SUFFIXES)):
         other = with_suffix.setdefault(ids[name], name)
         if Path(other).suffix.lower() != Path(name).suffix.lower():
-            table.refuse([(names.index(name), f"{other} and {name} are both the clip '{ids[name]}'; rename one")])
+            fault = f"{other} and {name} are both the clip '{ids[name]}'; rename one"
+            refuse_lines(path, [(lines[names.index(name)], fault)])
     return [ids[name] for name in names]
 
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -22,14 +23,16 @@ DELIMITERS = "\t,;| "
 EMPTY_CELLS = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _SYNONYMS = {
     "file": "filename",
-    "start": "onset",
-    "starttime": "onset",
-    "end": "offset",
-    "endtime": "offset",
+    **dict.fromkeys(["start", "starttime", "begin", "begintime", "onsettime", "eventonset"], "onset"),
+    **dict.fromkeys(["end", "endtime", "stop", "stoptime", "offsettime", "eventoffset"], "offset"),
     "label": "eventlabel",
     "labels": "eventlabel",
     "eventlabels": "eventlabel",
 }
+
+
+class OtherKindError(UserError):
+    """The file is not of the kind that was asked for, as against a faulty one of that kind."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Table:
     def is_remarks(self, position: int) -> bool:
         """Whether a column holds words and no number."""
         filled = (cell for cell in self.columns[position] if cell.strip())
-        return _number(next(filled, "0")) is None and all(_number(cell) is None for cell in filled)
+        return parse_number(next(filled, "0")) is None and all(parse_number(cell) is None for cell in filled)
 
     def numbers(self, position: int) -> NDArray[np.float64]:
         """A column as numbers, with NaN for its empty cells."""
@@ -59,7 +62,7 @@ class Table:
         try:
             return np.array(cells, dtype=np.float64)
         except ValueError:
-            values = [_number(cell) for cell in cells]
+            values = [parse_number(cell) for cell in cells]
         self.refuse(
             (row, f"'{cells[row].strip():.40}' in column {self.header[position]} is not a plain number")
             for row, value in enumerate(values)
@@ -85,7 +88,13 @@ def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = Fals
     With `last_is_list`, the last required column may be a list with unquoted delimiters in it.
     With `then_any`, a header that starts with the required columns may use their names again.
     """
-    text = read_text(path, MOST_MEGABYTES)
+    return parse_table(path, read_text(path, MOST_MEGABYTES), required, last_is_list=last_is_list, then_any=then_any)
+
+
+def parse_table(
+    path: Path, text: str, required: Sequence[str], *, last_is_list: bool = False, then_any: bool = False
+) -> Table:
+    """`read_table`, for the `text` of `path`."""
     if max(text.count("\n"), text.count("\r")) > MOST_ROWS:
         raise UserError(f"{path}: more than the limit of {MOST_ROWS:,} rows.")
     try:
@@ -94,7 +103,7 @@ def read_table(path: Path, required: Sequence[str], *, last_is_list: bool = Fals
         spills = last_is_list and _positions(header, required[-1]) == [width - 1]
         rows, lines, faults = [], [], []
         for line, row in _rows(text, delimiter, width):
-            if line <= header_line or row[:width] == header or not "".join(row).strip() or _is_comment(row):
+            if line <= header_line or row[:width] == header or not "".join(row).strip() or is_comment(row):
                 continue
             if len(row) != width:
                 if spills:
@@ -121,14 +130,14 @@ def _rows(text: str, delimiter: str, width: int) -> Iterator[tuple[int, list[str
         line = reader.line_num + 1
 
 
-def _is_comment(row: Sequence[object]) -> bool:
+def is_comment(row: Sequence[object]) -> bool:
     return str(row[0]).startswith(("# ", "```"))
 
 
 def _find_header(path: Path, text: str, required: Sequence[str], then_any: bool) -> tuple[int, str, list[str]]:
     wanted = set(map(_column_key, required))
     for number, line in enumerate(islice(io.StringIO(text[: 2**20], newline=None), LINES_BEFORE_HEADER), start=1):
-        for delimiter in DELIMITERS:
+        for delimiter in DELIMITERS if line.strip() else ():
             header = next(csv.reader([line.rstrip()], delimiter=delimiter, skipinitialspace=True))
             if wanted <= set(map(_column_key, header)):
                 repeated = [name for name in required if len(_positions(header, name)) > 1]
@@ -137,8 +146,12 @@ def _find_header(path: Path, text: str, required: Sequence[str], then_any: bool)
                 while not header[-1].strip():
                     header.pop()
                 return number, delimiter, header
+    raise OtherKindError(f"{path}: no header line names the columns {', '.join(required)}. {opening(text)}")
+
+
+def opening(text: str) -> str:
     first = repr(text.lstrip()[:80].splitlines()[0]) if text.strip() else "nothing"
-    raise UserError(f"{path}: no header line names the columns {', '.join(required)}. The file starts with {first}.")
+    return f"The file starts with {first}."
 
 
 def _positions(header: list[str], name: str) -> list[int]:
@@ -146,12 +159,13 @@ def _positions(header: list[str], name: str) -> list[int]:
     return exact or [index for index, heading in enumerate(header) if _column_key(heading) == _column_key(name)]
 
 
+@lru_cache(maxsize=4096)
 def _column_key(heading: str) -> str:
-    key = re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.casefold())
+    key = re.sub(r"[(\[](s|secs?|seconds)[)\]]|_(s|secs?|seconds)$|[\W_]", "", heading.casefold())
     return _SYNONYMS.get(key, key)
 
 
-def _number(cell: str) -> float | None:
+def parse_number(cell: str) -> float | None:
     if cell.strip().casefold() in EMPTY_CELLS:
         return np.nan
     try:
@@ -164,6 +178,6 @@ def format_table(rows: Iterable[Iterable[object]], delimiter: str = "\t") -> str
     """Delimited text that `read_table` reads back: a file name that looks like a comment gets `./` in front."""
     text, (header, *body) = io.StringIO(), map(list, rows)
     if header[0] == "filename":
-        body = [[f"./{row[0]}", *row[1:]] if _is_comment(row) else row for row in body]
+        body = [[f"./{row[0]}", *row[1:]] if is_comment(row) else row for row in body]
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *body])
     return text.getvalue()

@@ -2,15 +2,15 @@
 
 import json
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from dcase_lgc.config.loading import Settings, conf_layers, setting_layers
-from dcase_lgc.data.annotations import EVENT_HEADER
 from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
+from dcase_lgc.data.label_writers import audacity_track, raven_table, tsv_header, tsv_rows
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
@@ -36,22 +36,35 @@ class Prediction:
     files: dict[str, AudioFile]
     unreadable: list[str]
     """A message for each file that was passed over."""
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    """The score above which a frame counted, by class."""
 
-    def as_tsv(self, *, confidence: bool = False) -> str:
-        columns = [*EVENT_HEADER, "confidence"] if confidence else EVENT_HEADER
-        return format_table([columns, *self.events[columns].itertuples(index=False)])
+    @property
+    def empty(self) -> list[str]:
+        """The file names of the recordings in which nothing was found."""
+        found = set(self.events["filename"])
+        return [name for name in self.filenames.values() if name not in found]
+
+    def as_tsv(self, *, confidence: bool = False, list_empty: bool = False) -> str:
+        """One table. With `list_empty`, a recording without events has a row of only its name."""
+        header = tsv_header(self.thresholds, confidence=confidence)
+        shown = (item for item in self._by_file().items() if list_empty or len(item[1]))
+        rows = (row for name, events in shown for row in tsv_rows(name, events, header, self.thresholds))
+        return format_table([header, *rows])
 
     def as_json(self) -> str:
         by_file = {name: events.to_dict("records") for name, events in self._by_file().items()}
         return json.dumps(by_file, indent=2, ensure_ascii=False) + "\n"
 
-    def as_audacity(self) -> dict[str, str]:
-        """A label track for each clip."""
+    def as_audacity(self, *, confidence: bool = False) -> dict[str, str]:
+        """A label track for each clip. With `confidence`, labels read like `Dog (0.89)`."""
         by_file = self._by_file()
-        return {
-            clip: "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{e.event_label}\n" for e in by_file[name].itertuples())
-            for clip, name in self.filenames.items()
-        }
+        return {clip: audacity_track(by_file[name], confidence=confidence) for clip, name in self.filenames.items()}
+
+    def as_raven(self) -> dict[str, str]:
+        """A Raven selection table for each clip."""
+        by_file = self._by_file()
+        return {clip: raven_table(by_file[name], self.files[clip].rate) for clip, name in self.filenames.items()}
 
     def write_scores(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write `CLIP.tsv` for each clip. If any exists, none is written, unless with `overwrite`."""
@@ -106,7 +119,7 @@ class Predictor:
         events = decide(scores, thresholds).sort_values(["clip", "onset", "event_label"], ignore_index=True)
         events["confidence"] = pd.Series(confidences(scores, events), dtype=float).round(4)
         events.insert(0, "filename", events.pop("clip").map(names))
-        return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable)
+        return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable, thresholds)
 
 
 def name_clips(filenames: Collection[str]) -> dict[str, str]:

@@ -81,12 +81,11 @@ def test_each_fault_is_given_with_its_line(table):
         ("filename,onset,offset,event_label\na.wav,0,5,1,25,Dog\n", "line 2: 6 cells under 4"),
         (HEADER + "a.wav\t1.234,5\t2\tDog\n", "line 2: '1.234,5'"),
         (HEADER + 'a.wav\t1\t2\t"Dog\nb.wav\t1\t2\tCat\n', "quote"),
-        ("a.wav\t1\t2\tDog\n", "no header line"),
-        ("", "no header line"),
+        ("name\tfrom\tto\twhat\na.wav\t1\t2\tDog\n", "no header line"),
         (b"PK\x03\x04\x00\x00\x08\x00", "not a text file"),
         (HEADER + "\n" * 2_000_001, "limit"),
     ],
-    ids=["decimal commas", "thousands", "open quote", "no header", "empty", "spreadsheet", "too long"],
+    ids=["decimal commas", "thousands", "open quote", "unknown header", "spreadsheet", "too long"],
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(table, content, message):
     with pytest.raises(UserError, match=f"t.tsv.*{message}"):

@@ -15,9 +15,11 @@ import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.config.documents import dump_yaml
 from dcase_lgc.config.loading import load_config
-from dcase_lgc.data.annotations import EVENT_COLUMNS, collect_classes, read_events, read_tags
-from dcase_lgc.data.audio import clip_id
+from dcase_lgc.data.annotations import EVENT_COLUMNS, confident, read_events, read_tags
+from dcase_lgc.data.audio import AudioFile, clip_id
+from dcase_lgc.data.label_files import read_folder_labels
 from dcase_lgc.data.mixer import RATE, Pool, write_set
+from dcase_lgc.errors import Problems
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores, on_frame_grid, read_scores, write_scores
@@ -45,7 +47,10 @@ def some_events(labels, filenames):
 def prediction_of(found, filenames):
     clips = {clip_id(name): name for name in filenames}
     table = found.assign(filename=found["clip"].map(clips), confidence=0.25)
-    return Prediction(table, None, None, clips, {}, [])
+    files = {clip: AudioFile(Path(name), 16000, 32000, 1, 0, 0) for clip, name in clips.items()}
+    return Prediction(
+        table.drop(columns="clip"), None, None, clips, files, [], dict.fromkeys(found["event_label"], 0.2)
+    )
 
 
 @awkward
@@ -108,13 +113,29 @@ def test_score_files_may_keep_the_audios_suffix(tmp_path):
     assert list(read_scores(tmp_path, {"a"}).clips) == ["a"]
 
 
-def test_audacity_labels_are_the_classes_and_old_ones_are_refused(tmp_path):
-    (track, _) = prediction_of(some_events(["Rooster"], ["a.wav", "b.wav"]), ["a.wav", "b.wav"]).as_audacity().values()
-    write_text(table := tmp_path / "labels.tsv", f"filename\tonset\toffset\tevent_label\na.wav\t{track}")
-    assert collect_classes([read_events(table)]) == ["Rooster"]
-    write_text(table, table.read_text().replace("Rooster", "Rooster (0.89)"))
-    with pytest.raises(UserError, match=r"line 2: 'Rooster \(0.89\)' ends in a confidence"):
-        collect_classes([read_events(table)])
+@awkward
+@given(classes, names)
+def test_detections_in_every_format_read_back_as_the_same_labels(labels, filenames):
+    labels = [label.replace("\t", " ") for label in labels]  # Audacity can't hold a tab
+    found = some_events(labels, filenames).assign(offset=1.125)
+    prediction = prediction_of(found, filenames)
+    tables = {
+        "events.tsv": prediction.as_tsv(confidence=True, list_empty=True),
+        "events.json": prediction.as_json(),
+    }
+    forms = [
+        *({name: text} for name, text in tables.items()),
+        *({f"{clip}.txt": text for clip, text in prediction.as_audacity(confidence=on).items()} for on in (0, 1)),
+        {f"{clip}.Table.1.selections.txt": text for clip, text in prediction.as_raven().items()},
+    ]
+    for files in forms:
+        with TemporaryDirectory() as name:
+            for relative, content in files.items():
+                write_text(Path(name, relative), content, durable=False)
+            back = read_folder_labels(Path(name), prediction.files, problems := Problems())
+        assert not problems and not back.notes and not back.marked
+        assert sorted(clip for table in back.events for clip in table.clips) == sorted(prediction.filenames)
+        assert sorted(row for table in back.events for row in rows(confident(table.labels))) == rows(found)
 
 
 def test_two_files_are_never_read_as_one_clip(tmp_path):
