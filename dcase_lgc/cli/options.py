@@ -20,6 +20,9 @@ Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files. Nothing else is deleted.")]
 Reference = Annotated[Path | None, Option(metavar="TSV", help="The true events: filename, onset, offset, event_label.")]
 Durations = Annotated[Path | None, Option(metavar="TSV", help="The clips' lengths: filename, duration.")]
+Split = Annotated[
+    str | None, Option(metavar="test|validation", help="Default: test, or validation if no run has test figures.")
+]
 
 
 def _load_plugins(files: list[Path] | None) -> None:

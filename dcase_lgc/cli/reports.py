@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dcase_lgc
-from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Plugins, Reference
+from dcase_lgc.cli.options import Baseline, Data, Durations, Overwrite, Plugins, Reference, Split
 from dcase_lgc.console import say, stopping_cleanly
 from dcase_lgc.errors import Problems, UserError
 
@@ -22,15 +22,29 @@ def compare(
         list[Path], Argument(metavar="RUN...", help="Runs or, with --reference, others' scores or detections.")
     ],
     out: _PageFolder = Path("comparison"),
+    split: Split = None,
     reference: Reference = None,
     durations: Durations = None,
+    audio: Annotated[
+        Path | None, Option(metavar="DIR", help="The clips of --reference, if the runs have yet to predict them.")
+    ] = None,
+    data: Annotated[Path | None, Option(metavar="ROOT", help="Score the runs on this data, as evaluate would.")] = None,
+    names: Annotated[
+        list[str] | None, Option("--name", metavar="NAME", help="What to call a system. Give one for each, in order.")
+    ] = None,
+    columns: Annotated[str, Option(metavar="A,B...", help="The main table's, such as psds1,psds2,event_f1.")] = "",
+    baseline: Baseline = None,
+    plugins: Plugins = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Put systems side by side, with intervals on their differences."""
     from dcase_lgc.reports.compare import PAGE
 
     with stopping_cleanly("Nothing was written."):
-        found = dcase_lgc.compare(*runs, out=out, reference=reference, durations=durations, overwrite=overwrite)
+        found = dcase_lgc.compare(
+            *runs, out=out, split=split, reference=reference, durations=durations, audio=audio, data=data,
+            baseline=baseline, names=names or (), columns=columns.replace(",", " ").split(), overwrite=overwrite,
+        )  # fmt: skip
     for table in found.tables:
         table.print()
     say(f"Wrote {out / PAGE}")

@@ -23,7 +23,8 @@ from dcase_lgc.evaluation.scorers import Figure, Official, exact_psds
 from dcase_lgc.evaluation.scores import ClipScores, Scores
 from dcase_lgc.files import write_text
 
-_OPERATING_POINT = re.compile(r"predictions_th_(\d*\.?\d+)\.[tc]sv", re.IGNORECASE)
+# The baseline's names, and those of psds_eval's examples. A bare `1.tsv` is rather the scores of a clip.
+_OPERATING_POINT = re.compile(r"(?:predictions_th_(\d*\.?\d+)|(0\.\d+|1\.0+))\.[tc]sv", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ class Outputs:
 
     @classmethod
     def from_raw(cls, raw: Scores, rules: Rules, config: Config) -> "Outputs":
-        scores = postprocess(raw, rules)
-        tuned = decide(scores, thresholds_of(rules)) if config.postprocess.is_tuned else None
-        return replace(cls.from_scores(scores, config.training.n_test_thresholds), tuned_decisions=tuned)
+        outputs = cls.from_scores(postprocess(raw, rules), config.training.n_test_thresholds)
+        return outputs.with_thresholds(thresholds_of(rules) if config.postprocess.is_tuned else {})
+
+    def with_thresholds(self, tuned: Mapping[str, float]) -> "Outputs":
+        return replace(self, tuned_decisions=decide(self.scores, tuned)) if tuned and self.scores else self
 
     def within(self, reference: Reference, eventless_clips: str) -> "Outputs":
         """Only what the reference can judge. By the official rule, `drop`, clips without events yield nothing."""
@@ -116,14 +119,21 @@ def measure(
 
 
 def find_operating_points(folder: Path) -> dict[float, Path]:
-    matches = ((_OPERATING_POINT.fullmatch(path.name), path) for path in folder.glob("*"))
-    return dict(sorted((float(match[1]), path) for match, path in matches if match))
+    found: dict[float, Path] = {}
+    for path in sorted(folder.glob("*")):
+        if match := _OPERATING_POINT.fullmatch(path.name):
+            threshold = float(match[1] or match[2])
+            if found.setdefault(threshold, path) != path:
+                raise UserError(f"{found[threshold]} and {path} both hold threshold {threshold:g}. Keep one.")
+    return dict(sorted(found.items()))
 
 
 def read_operating_points(folder: Path) -> dict[float, Annotations]:
     paths, tables, problems = find_operating_points(folder), {}, Problems()
     if not paths:
-        raise UserError(f"{folder}: holds no predictions_th_*.tsv. For one table, name the file itself.")
+        raise UserError(
+            f"{folder}: holds no predictions_th_*.tsv, nor any like 0.010.tsv. For one table, name the file."
+        )
     for threshold, path in paths.items():
         with problems.gather():
             tables[threshold] = read_events(path)

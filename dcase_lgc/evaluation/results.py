@@ -8,13 +8,14 @@ from typing import Any
 
 from dcase_lgc.config.documents import dump_yaml, read_yaml
 from dcase_lgc.config.format import FORMAT, require_known_format
-from dcase_lgc.config.loading import Layer, merge
+from dcase_lgc.config.loading import Layer, merge, updated
 from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import format_events, merge_overlaps, read_events
 from dcase_lgc.destinations import Inputs, OutputFolder
-from dcase_lgc.errors import UserError, abridged
+from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation.consistency import read_own_scores
 from dcase_lgc.evaluation.outputs import Outputs, read_operating_points, write_operating_points
+from dcase_lgc.evaluation.postprocess import thresholds_of
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.files import read_text, write_json, write_text
 
@@ -38,6 +39,11 @@ def describe_scoring(model: str, postprocess: str, reference: Reference, outputs
         "eventless_clips": config.data.eventless_clips,
         "thresholds": len(outputs.operating_points),
     }
+
+
+def split_of(metrics: Metrics) -> str | None:
+    """What the figures are of: "test", "validation", or None where there are none."""
+    return metrics.get("split", "test") if "reference" in metrics else None
 
 
 def scores_folder(folder: Path, model: str, *, raw: bool) -> Path:
@@ -107,13 +113,15 @@ class Result:
 
     @classmethod
     def open_seeds(cls, folder: Path) -> list["Result"]:
-        """One system's scored repeats: the folder itself, or its `seed-N` folders."""
-        results = [cls.open(path) for path in seed_folders(folder) or [folder]]
-        if untested := [result.folder for result in results if "reference" not in result.metrics]:
+        """One system's repeats: the folder itself, or its `seed-N` folders."""
+        return [cls.open(path) for path in seed_folders(folder) or [folder]]
+
+    def require_test_figures(self) -> None:
+        if split_of(self.metrics) != "test":
             raise UserError(
-                f"{abridged(untested)}: trained without the test stage. Score it with evaluate --out first."
+                f"{self.folder}: trained without the test stage. Score it with evaluate --out first, "
+                "or give compare and errors --split validation."
             )
-        return results
 
     def config(self) -> Config:
         """As trained or evaluated, but saying so if it was tuned later. The fitted values are results, and left out."""
@@ -122,12 +130,26 @@ class Result:
         postprocess = config.postprocess.model_copy(update={"filter": kind, "tuned": {}})
         return config.model_copy(update={"postprocess": postprocess})
 
+    def applied_config(self) -> Config:
+        """With the rules that were fitted, if any. A result of saved outputs has no conf, only their scoring rules."""
+        if not (self.folder / CONFIG).exists():
+            rules = {"data.eventless_clips": self.metrics["eventless_clips"]}
+            return updated(Config(), rules | {"training.n_test_thresholds": self.metrics["thresholds"] or 50})
+        tuned = self.folder / TUNED
+        return updated(read_config(self.folder), read_yaml(tuned) if tuned.exists() else {})
+
+    def class_thresholds(self) -> dict[str, float]:
+        """Empty unless they were tuned."""
+        postprocess = self.applied_config().postprocess
+        return thresholds_of(postprocess.tuned) if postprocess.is_tuned else {}
+
     def reference(self) -> Reference:
         return Reference.read(self.folder, timed=bool(self.metrics["thresholds"]))
 
     def outputs(self) -> Outputs:
         if (scores := scores_folder(self.folder, self.metrics["model"], raw=False)).is_dir():
-            return Outputs.from_scores(read_own_scores(scores, self.reference()), self.metrics["thresholds"])
+            outputs = Outputs.from_scores(read_own_scores(scores, self.reference()), self.metrics["thresholds"])
+            return outputs.with_thresholds(self.class_thresholds())
         points = read_operating_points(self.folder / DETECTIONS) if self.metrics["thresholds"] else {}
         decisions = read_events(self.folder / DECISIONS) if (self.folder / DECISIONS).is_file() else None
         events = {threshold: merge_overlaps(table.labels) for threshold, table in points.items()}

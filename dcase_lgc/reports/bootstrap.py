@@ -1,17 +1,22 @@
 """Intervals for the difference of two systems: a paired bootstrap over clips, and Student's t over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
-from dcase_lgc.evaluation.counts import Counts
 from dcase_lgc.evaluation.intervals import Floats
-from dcase_lgc.reports.systems import Repeat, ScoredSystem
+from dcase_lgc.reports.systems import ScoredSystem
 
 RESAMPLES = 1000
 CONFIDENCE = 0.95
+
+
+class Weighable(Protocol):
+    def value(self, weights: Floats) -> float:
+        """A figure, with each clip counted `weights` times."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +43,11 @@ class Difference:
         return direction if self.covers_seeds else f"{direction} in these runs; needs more seeds"
 
 
-def count(repeat: Repeat) -> Counts:
-    """The per-clip counts of the metrics that are compared."""
-    outputs = repeat.read_outputs().within(repeat.reference, repeat.metrics["eventless_clips"])
-    return {name: counts for name, counts in outputs.count(repeat.reference).items() if name != "segment_f1"}
-
-
-def resample(seeds: Sequence[Counts], clips: int) -> dict[str, Floats]:
+def resample(seeds: Sequence[Mapping[str, Weighable]], clips: int, draws: int) -> dict[str, Floats]:
     """Each metric's mean over the seeds, on redrawn clips. Every system meets the same draws."""
     rng = np.random.default_rng(0)
-    values = {metric: np.zeros(RESAMPLES) for metric in seeds[0]}
-    for draw in range(RESAMPLES):
+    values = {metric: np.zeros(draws) for metric in seeds[0]}
+    for draw in range(draws):
         weights = np.bincount(rng.integers(clips, size=clips), minlength=clips).astype(float)
         for metric, drawn in values.items():
             drawn[draw] = np.mean([seed[metric].value(weights) for seed in seeds])
@@ -73,12 +72,14 @@ def seed_margin(first: Sequence[float], second: Sequence[float], *, paired: bool
     return max(pooled, _margin(shares.sum(), shares.sum() ** 2 / (shares**2 / freedoms).sum()))
 
 
-def differences_from_first(group: Sequence[ScoredSystem], counts: Sequence[Sequence[Counts]]) -> list[Difference]:
+def differences_from_first(
+    group: Sequence[ScoredSystem], counts: Sequence[Sequence[Mapping[str, Weighable]]], draws: int | None = None
+) -> list[Difference]:
     """Each other system against the first, in every metric that has per-clip counts."""
     if len(group) < 2:
         return []
     (yardstick, *others), clips, found = group, len(group[0].repeats[0].reference.durations), []
-    base, *rest = (resample(seeds, clips) for seeds in counts)
+    base, *rest = (resample(seeds, clips, draws or RESAMPLES) for seeds in counts)
     for system, drawn in zip(others, rest, strict=True):
         paired = all(system.trainings) and system.trainings == yardstick.trainings
         covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 DESED_VALIDATION = "3f551d7c382bf2813179"
 """The fingerprint of that split's reference, with all 1,168 clips."""
+DESED_CLASSES = {
+    *("Alarm_bell_ringing", "Blender", "Cat", "Dishes", "Dog", "Electric_shaver_toothbrush", "Frying"),
+    *("Running_water", "Speech", "Vacuum_cleaner"),
+}
 
 
 class Published(NamedTuple):

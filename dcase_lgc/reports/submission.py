@@ -87,6 +87,8 @@ def _argument_problems(systems: int, audio: Path, report: Path, out: Path, form:
 
 def _seeds(run: Path, form: int) -> list[Result]:
     seeds, needed = Result.open_seeds(run), 1 if form == 2022 else package.RUNS_PER_SYSTEM
+    for seed in seeds:
+        seed.require_test_figures()
     if len(seeds) < needed:
         raise UserError(
             f"{run} has {len(seeds)} of the {needed} trainings that this form needs. Train with --seed thrice."

@@ -12,13 +12,16 @@ from dcase_lgc.errors import abridged
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.outputs import measure
 from dcase_lgc.evaluation.postprocess import describe_rule
-from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics
+from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics, split_of
 from dcase_lgc.reports.bootstrap import Difference
-from dcase_lgc.reports.published import DESED_VALIDATION, PUBLISHED, WITH_OUTSIDE_DATA
-from dcase_lgc.reports.systems import Repeat, ScoredSystem
+from dcase_lgc.reports.published import DESED_CLASSES, DESED_VALIDATION, PUBLISHED, WITH_OUTSIDE_DATA
+from dcase_lgc.reports.repeats import Repeat
+from dcase_lgc.reports.systems import ScoredSystem
 from dcase_lgc.reports.table import Table
 
 ABSENT = "\N{EN DASH}"
+COLUMN_TITLES = {"model": "Model", "seeds": "Seeds", "split": "Split", **METRIC_TITLES}
+COLUMN_TITLES |= {"training": "Training", "kwh": "kWh"}
 _OUTSIDE = " (outside data)"
 _SHARED_WITH_PUBLISHED = ("psds1", "psds2", "event_f1")
 
@@ -37,7 +40,11 @@ def scoring_notes(metrics: Metrics) -> list[str]:
     missing = f" Missing: {abridged(clips['missing'])}." if clips["missing"] else ""
     kind = f" PSDS is at {metrics['thresholds']} thresholds." if metrics["thresholds"] else ""
     scored = f"{clips['scored']} of {clips['listed']} clips; those without events are {rule}."
-    return [scored + kind + missing, *metrics["notes"]]
+    notes = [scored + kind + missing, *metrics["notes"]]
+    if split_of(metrics) == "validation":
+        chosen = "epoch, post-processing and thresholds" if "event_f1_tuned" in metrics else "epoch"
+        notes.append(f"Validation figures: these clips chose the {chosen}, so expect less on new recordings.")
+    return notes
 
 
 def result_table(metrics: Metrics) -> Table:
@@ -48,7 +55,7 @@ def result_table(metrics: Metrics) -> Table:
     notes = [f"Post-processing: {metrics['postprocess']}.", *scoring_notes(metrics)]
     if metrics.get("demo"):
         notes.append(DEMO_NOTICE)
-    return Table("Measured", ["Model", *(METRIC_TITLES[name] for name in names)], rows, notes)
+    return Table(f"Measured{on_which(metrics)}", ["Model", *(METRIC_TITLES[name] for name in names)], rows, notes)
 
 
 def rules_table(folder: Path) -> Table:
@@ -62,19 +69,47 @@ def title_of(system: ScoredSystem) -> str:
     return system.name + "".join(mark for key, mark in marks.items() if system.first.get(key))
 
 
-def main_table(group: Sequence[ScoredSystem], title: str = "Measured") -> Table:
-    names = [name for name in METRIC_TITLES if name != "segment_f1" and any(system.values(name) for system in group)]
-    header, rows = ["System", "Model", "Seeds", *(METRIC_TITLES[name] for name in names), "Training", "kWh"], []
-    for system in group:
-        figures = (mean_and_spread(system.values(name)) for name in names)
-        rows.append([title_of(system), system.first["model"], str(len(system.repeats)), *figures, *_cost(system)])
+def on_which(metrics: Metrics) -> str:
+    """The end of any title above these figures."""
+    return " on the validation split" if split_of(metrics) == "validation" else ""
+
+
+def main_table(group: Sequence[ScoredSystem], apart: str = "", columns: Sequence[str] = ()) -> Table:
+    """`columns` are keys of `COLUMN_TITLES`. `apart` is what the title says of other tables."""
+    if not columns:
+        scored = [name for name in METRIC_TITLES if name != "segment_f1" and any(s.values(name) for s in group)]
+        columns = ["model", "seeds", *(["split"] if group[0].is_on_validation else []), *scored, "training", "kwh"]
+    rows = [[title_of(system), *map(_cells(system).__getitem__, columns)] for system in group]
+    bold = {
+        (row, column)
+        for column, name in enumerate(columns, start=1)
+        if name in METRIC_TITLES
+        for row in _leaders([system.values(name) for system in group])
+    }
     notes = list(dict.fromkeys(note for system in group for note in scoring_notes(system.first)))
     notes += [f"{s.name} stands on {', '.join(models)}." for s in group if (models := s.first.get("outside_data"))]
+    if "model" not in columns:
+        notes.append(f"Model: {', '.join(dict.fromkeys(system.first['model'] for system in group))}.")
     if any(len(system.repeats) > 1 for system in group):
         notes.append("± is the standard deviation over seeds.")
+    if bold:
+        notes.append("Bold marks the highest mean, whether or not its lead is clear.")
     if any(system.first.get("demo") for system in group):
         notes.append(DEMO_NOTICE)
-    return Table(title, header, rows, notes)
+    header = ["System", *(COLUMN_TITLES[name] for name in columns)]
+    return Table(f"Measured{on_which(group[0].first)}{apart}", header, rows, notes, bold)
+
+
+def _cells(system: ScoredSystem) -> dict[str, str]:
+    cells = {"model": system.first["model"], "seeds": str(len(system.repeats)), "split": str(split_of(system.first))}
+    cells["training"], cells["kwh"] = _cost(system)
+    return cells | {name: mean_and_spread(system.values(name)) for name in METRIC_TITLES}
+
+
+def _leaders(values: Sequence[Sequence[float]]) -> list[int]:
+    """All that show the highest mean, unless none shows a lower one."""
+    means = {row: round(statistics.mean(seeds), 3) for row, seeds in enumerate(values) if seeds}
+    return [row for row, mean in means.items() if mean == max(means.values()) > min(means.values())]
 
 
 def _cost(system: ScoredSystem) -> list[str]:
@@ -87,13 +122,13 @@ def _cost(system: ScoredSystem) -> list[str]:
     return [str(timedelta(seconds=round(statistics.mean(seconds)))) if seconds else ABSENT, kwh]
 
 
-def difference_table(found: Sequence[Difference]) -> Table:
+def difference_table(found: Sequence[Difference], where: str = "") -> Table:
     header, rows = ["System", "Metric", "Difference", "95 % from", "to", "Verdict"], []
     for d in found:
         figures = (f"{value:+.3f}" for value in (d.value, d.low, d.high))
         rows.append([d.system, METRIC_TITLES[d.metric], *figures, d.verdict])
     note = "Paired bootstrap over clips, t interval over seeds. Exact PSDS has no per-clip counts, and so no interval."
-    return Table(f"Difference from {found[0].against}", header, rows, [note])
+    return Table(f"Difference from {found[0].against}{where}", header, rows, [note])
 
 
 def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:
@@ -105,7 +140,7 @@ def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:
     for metric in ("psds1", "psds2", "event_f1", "intersection_f1"):
         if any(system.values(metric) for system in group):
             rows = [[label, *(cell(system, label, metric) for system in group)] for label in labels]
-            tables.append(Table(f"{METRIC_TITLES[metric]} by class", header, rows))
+            tables.append(Table(f"{METRIC_TITLES[metric]} by class{on_which(group[0].first)}", header, rows))
     return tables
 
 
@@ -126,8 +161,11 @@ def _settings(config: Config) -> dict[str, str]:
     return {key: str(value) for key, value in (flatten(config.as_dict()) | hooks).items() if value is not None}
 
 
-def published_table(systems: Sequence[ScoredSystem]) -> Table:
-    """The published figures, joined by those of our systems that were scored on the same clips in the same way."""
+def published_tables(systems: Sequence[ScoredSystem]) -> list[Table]:
+    """For systems tested on DESED's classes, the published figures, joined by ours on the same clips and thresholds."""
+    on_desed = [s for s in systems if s.first.get("demo") or s.first["per_class"].keys() >= DESED_CLASSES]
+    if not (systems := [system for system in on_desed if not system.is_on_validation]):
+        return []
     published = list(PUBLISHED)
     if any(system.first.get("outside_data") for system in systems):
         published += [p._replace(system=p.system + _OUTSIDE) for p in WITH_OUTSIDE_DATA]
@@ -143,9 +181,9 @@ def published_table(systems: Sequence[ScoredSystem]) -> Table:
     header = ["System", "Source", *(METRIC_TITLES[name] for name in _SHARED_WITH_PUBLISHED)]
     if alike:
         note = "50 thresholds; clips without events are dropped, by the official rule."
-        return Table("On DESED validation", header, rows, [note])
+        return [Table("On DESED validation", header, rows, [note])]
     note = "Not comparable with the measured figures, which aren't on its 1,168 clips at 50 thresholds."
-    return Table("Published on DESED validation", header, rows, [note])
+    return [Table("Published on DESED validation", header, rows, [note])]
 
 
 def _by_official_rule(repeat: Repeat) -> Metrics:

@@ -1,10 +1,10 @@
 """The systems in a comparison, and which of them may be compared."""
 
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from dcase_lgc.config.loading import differences
@@ -12,25 +12,10 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.annotations import read_events
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
-from dcase_lgc.evaluation.outputs import Outputs, find_operating_points
-from dcase_lgc.evaluation.reference import Reference
+from dcase_lgc.evaluation.outputs import find_operating_points
 from dcase_lgc.evaluation.results import Metrics, Result
 from dcase_lgc.evaluation.saved import load_detections, load_scores
-
-
-@dataclass
-class Repeat:
-    """One seed of a system."""
-
-    metrics: Metrics
-    reference: Reference
-    read_outputs: Callable[[], Outputs]
-
-    @cached_property
-    def terms(self) -> tuple[object, ...]:
-        """Equal for two repeats only if their figures mean the same."""
-        seconds = round(sum(self.reference.durations.values()), 1)
-        return self.reference.fingerprint, seconds, self.metrics["eventless_clips"], self.metrics["thresholds"] or 50
+from dcase_lgc.reports.repeats import Ground, Repeat, shares_clips
 
 
 @dataclass(frozen=True)
@@ -40,19 +25,23 @@ class ScoredSystem:
     config: Config | None = None
 
     @classmethod
-    def of(cls, name: str, found: Sequence[Result]) -> "ScoredSystem":
-        repeats = [Repeat(result.metrics, result.reference(), result.outputs) for result in found]
+    def of(cls, name: str, found: Sequence[Result], score: Callable[[Result], Repeat] = Repeat.of) -> "ScoredSystem":
+        repeats = [score(result) for result in found]
         configs = [result.config() for result in found if (result.folder / results.CONFIG).exists()]
         unlike = any(differences(configs[0], config).keys() - {"training.seed"} for config in configs)
         if unlike or len({repeat.terms for repeat in repeats}) > 1:
             raise UserError(
-                f"{name}: its seeds differ in their confs or test clips, so they aren't repeats. Name each apart."
+                f"{name}: its seeds differ in their confs or scored clips, so they aren't repeats. Name each apart."
             )
         return cls(name, repeats, configs[0] if configs else None)
 
     @property
     def first(self) -> Metrics:
         return self.repeats[0].metrics
+
+    @property
+    def is_on_validation(self) -> bool:
+        return results.split_of(self.first) == "validation"
 
     @property
     def trainings(self) -> list[set[str]]:
@@ -69,19 +58,33 @@ def _trainings(metrics: Metrics) -> set[str]:
     return set(metrics.get("trainings", [repr(seconds)] if seconds else []))
 
 
-def load_systems(paths: Sequence[Path], reference: Path | None, durations: Path | None) -> list[ScoredSystem]:
-    names = short_names(paths)
+def load_systems(paths: Sequence[Path], ground: Ground, names: Sequence[str] = ()) -> list[ScoredSystem]:
+    short = short_names(paths)
+    if names and not len(paths) == len(names) == len(set(names)):
+        raise UserError(f"--name: give each of the {len(paths)} systems a name of its own, in their order.")
     ours = {path: Result.open_seeds(path) for path in paths if _is_ours(path) or not path.exists()}
-    if reference and ours and durations is None:
-        # On the same clips, the runs' own durations keep all systems in one table.
-        lender = next(iter(ours.values()))[0]
-        lent = lender.folder / results.DURATIONS
-        if lent.exists() and set(read_events(reference).clips) <= lender.reference().durations.keys():
-            durations = lent
-    return [
-        ScoredSystem.of(name, ours[path]) if path in ours else _foreign(name, path, reference, durations)
-        for name, path in zip(names, paths, strict=True)
-    ]
+    ground, durations = ground.suiting([result for seeds in ours.values() for result in seeds]), ground.durations
+
+    def score(result: Result) -> Repeat:
+        # Beside others' outputs, --reference may be for those alone.
+        is_apart = (
+            len(ours) < len(paths)
+            and ground.reference
+            and not ground.audio
+            and not shares_clips(result, ground.reference)
+        )
+        return Repeat.of(result) if is_apart else ground.score(result)
+
+    titles = dict(zip(paths, names or short, strict=True))
+    systems = {path: ScoredSystem.of(titles[path], seeds, score) for path, seeds in ours.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        if ground.reference and systems and durations is None:
+            # On the same clips, the runs' own durations keep all systems in one table.
+            lender, lent = next(iter(systems.values())).repeats[0].reference, Path(scratch, results.DURATIONS)
+            lender.write(Path(scratch))
+            if lent.exists() and set(read_events(ground.reference).clips) <= lender.durations.keys():
+                durations = lent
+        return [systems.get(path) or _foreign(titles[path], path, ground.reference, durations) for path in paths]
 
 
 def _is_ours(path: Path) -> bool:

@@ -1,21 +1,26 @@
 import csv
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 import torch
-from harness import made_up_system
-from support import DEMO_CHECKPOINT, cli
+from made_up import FEW_THRESHOLDS, hard_of_hearing, made_up_run
+from support import DEMO_CHECKPOINT, audio_of, cli, table_of
 
 import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.config.schema import Config
-from dcase_lgc.evaluation.scores import ClipScores, Scores, write_scores
+from dcase_lgc.data.annotations import format_events
+from dcase_lgc.evaluation.criteria import METRIC_TITLES
+from dcase_lgc.evaluation.results import Result
+from dcase_lgc.evaluation.scores import write_scores
 from dcase_lgc.reports import bootstrap
 from dcase_lgc.reports.inspection import scatter_ratio
-from dcase_lgc.reports.summary import ABSENT, conf_table
-from dcase_lgc.reports.systems import ScoredSystem
+from dcase_lgc.reports.repeats import Ground
+from dcase_lgc.reports.summary import ABSENT, conf_table, result_table
+from dcase_lgc.reports.systems import ScoredSystem, load_systems
 from dcase_lgc.reports.table import Table
 
 
@@ -29,13 +34,12 @@ def result(tmp_path):
     """Makes a result folder of a made-up system. Its `quality` is the share of clips that it hears."""
 
     def make(name, seed=0, clips=40, quality=1.0, settings=None):
-        scores, reference = made_up_system(clips, 2, seed)
-        deaf = {clip: ClipScores(t, 0 * v) for clip, (t, v) in list(scores.clips.items())[int(quality * clips) :]}
-        write_scores(Scores(scores.classes, scores.clips | deaf), tmp_path / "given" / name)
+        scores, reference = hard_of_hearing(clips, seed, quality)
+        write_scores(scores, tmp_path / "given" / name)
         reference.write(tmp_path)
         tables, settings = (
             (tmp_path / "reference.tsv", tmp_path / "durations.tsv"),
-            {"training.n_test_thresholds": 5} | (settings or {}),
+            FEW_THRESHOLDS | (settings or {}),
         )
         dcase_lgc.evaluate_scores(tmp_path / "given" / name, *tables, out=tmp_path / name, settings=settings)
         return tmp_path / name
@@ -94,7 +98,7 @@ def test_unlike_results_never_share_a_table(result, other):
     comparison = dcase_lgc.compare(result("a"), result("b", **other))
     assert not comparison.differences
     assert all("not comparable" in table.title and len(table.rows) == 1 for table in comparison.tables[:2])
-    assert all(row[1].startswith("published") for row in comparison.tables[-1].rows)
+    assert len(comparison.tables) == 2  # these classes aren't DESED's, so nothing published is shown
 
 
 def test_a_hooks_options_are_listed_only_where_its_users_differ():
@@ -126,6 +130,89 @@ def test_on_desed_validation_we_share_the_published_table(shared):
     assert tables[0].rows[0][3] == "0.334"
     assert tables[-1].rows[-1][1] == "measured, given" and 0.334 <= float(tables[-1].rows[-1][2]) < 0.345
     assert "official rule" in tables[-1].notes[0]
+
+
+def test_operating_points_may_have_psds_evals_names(result, tmp_path):
+    ours = Result.open(result("ours"))
+    (tmp_path / "theirs").mkdir()
+    for threshold, events in ours.outputs().operating_points.items():
+        (tmp_path / f"theirs/{threshold:.3f}.tsv").write_text(format_events(events))
+    assert psds1_difference(ours.folder, tmp_path / "theirs", reference=tmp_path / "reference.tsv").value == 0
+    shutil.copy(tmp_path / "theirs/0.100.tsv", tmp_path / "theirs/predictions_th_0.1.tsv")
+    with pytest.raises(UserError, match=r"both hold threshold 0\.1"):
+        dcase_lgc.compare(tmp_path / "theirs", reference=tmp_path / "reference.tsv")
+
+
+@pytest.mark.parametrize("filtered", ["median", "tuned"])
+def test_validation_figures_are_those_of_its_scores_under_the_runs_rules(tmp_path, filtered):
+    rules = {f"class_00{index}": {"median": 9, "threshold": 0.2} for index in range(2)}
+    settings = (
+        {"postprocess": {"filter": "tuned", "tuned": rules}} if filtered == "tuned" else {"training.median_window": 15}
+    )
+    saved = made_up_run(tmp_path / "run", settings=settings) / "validation"
+    tables = saved / "reference.tsv", saved / "durations.tsv"
+    expected = dcase_lgc.evaluate_scores(saved / "scores", *tables, settings=FEW_THRESHOLDS | settings)
+    (table,) = dcase_lgc.compare(tmp_path / "run").tables
+    shown = dict(zip(table.header, table.rows[0], strict=True))
+    assert table.title == "Measured on the validation split" and shown["Split"] == "validation"
+    for name in expected.keys() & METRIC_TITLES.keys() - {"segment_f1"}:
+        assert shown[METRIC_TITLES[name]] == f"{expected[name]:.3f}"
+    assert ("Event F1, tuned" in shown) == ("thresholds, so" in table.notes[-1]) == (filtered == "tuned")
+
+
+def test_validation_figures_never_meet_test_figures(result, run, tmp_path):
+    tested, validated = result("a"), result("b")
+    metrics = json.loads((validated / "metrics.json").read_text()) | {"split": "validation"}
+    (validated / "metrics.json").write_text(json.dumps(metrics))
+    comparison = dcase_lgc.compare(tested, validated)
+    assert not comparison.differences
+    assert ["validation" in table.title for table in comparison.tables] == [False, True]
+    assert "validation" in result_table(metrics).title
+    untested = made_up_run(tmp_path / "untested")
+    for paths, split in [([validated], "test"), ([tested, untested], None)]:
+        with pytest.raises(UserError, match=r"without the test stage.*--split validation"):
+            dcase_lgc.compare(*paths, split=split)
+    assert "10 of 10 clips" in dcase_lgc.compare(run, split="validation").tables[0].notes[0]
+
+
+def test_another_reference_scores_the_runs_anew(result, tmp_path):
+    ours, table = result("ours"), tmp_path / "reference.tsv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[::2]))
+    expected = dcase_lgc.evaluate_scores(tmp_path / "given/ours", table, settings=FEW_THRESHOLDS)["event_f1"]
+    assert expected < Result.open(ours).metrics["event_f1"] - 0.01
+    assert dcase_lgc.compare(ours, reference=table, columns=["event_f1"]).tables[0].rows == [
+        ["ours", f"{expected:.3f}"]
+    ]
+    table.write_text(table.read_text().replace("clip_", "other_"))
+    with pytest.raises(UserError, match="--audio DIR"):
+        dcase_lgc.compare(ours, reference=table)
+
+
+def test_runs_predict_the_clips_of_another_reference(run, data):
+    elsewhere = {"reference": table_of(data, "synth"), "audio": audio_of(data, "synth")[0].parent}
+    (system,) = load_systems([run], Ground(**elsewhere))
+    assert sorted(system.repeats[0].read_outputs().scores.clips) == [path.stem for path in audio_of(data, "synth")]
+    assert system.first["history"] and system.first["reference"] != Result.open(run).metrics["reference"]
+
+
+def test_a_papers_table_has_its_columns_names_and_bold_leaders(result, tmp_path, capsys):
+    runs, options = [result("a", quality=0.5), result("b")], ["--columns", "psds2,psds1", "--out", tmp_path / "out"]
+    assert cli(capsys, "compare", *runs, "--name", "Baseline", "--name", "Ours, τ=5%", *options).status == 0
+    low, high = ([f"{Result.open(run).metrics[name]:.3f}" for name in ("psds2", "psds1")] for run in runs)
+    lines = (tmp_path / "out/comparison.tex").read_text().splitlines()
+    assert r"System & PSDS2 & PSDS1 \\" in lines and rf"Baseline & {low[0]} & {low[1]} \\" in lines
+    assert rf"Ours, $\tau$=5\% & \textbf{{{high[0]}}} & \textbf{{{high[1]}}} \\" in lines
+    assert "a name of its own" in cli(capsys, "compare", *runs, "--name", "One", *options).err
+    assert "Choose from" in cli(capsys, "compare", *runs, "--columns", "f1", *options[2:]).err
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_with_no_package_whatever_the_names(tmp_path):
+    signs = "".join(map(chr, [*range(1, 0x250), *range(0x370, 0x460), *range(0x2000, 0x2030)])) + "犬😀"
+    rows = [[signs[start : start + 20], "0.5 ± 0.1"] for start in range(0, len(signs), 20)] + [["[a]", ""], ["*", ""]]
+    table = Table(signs[:200], ["System", "F1"], rows, bold={(row, 0) for row in range(0, len(rows), 2)})
+    (tmp_path / "a.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{table.as_latex()}\end{{document}}")
+    subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"], cwd=tmp_path, check=True)
 
 
 def test_the_page_stands_alone_and_names_stay_text(run, tmp_path, capsys):

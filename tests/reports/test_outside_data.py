@@ -13,6 +13,7 @@ from dcase_lgc.features.encoders.loading import build_encoder, resolve_encoder
 from dcase_lgc.hosts import open_host
 from dcase_lgc.inference.system import System
 from dcase_lgc.networks.passes import probe_inputs
+from dcase_lgc.reports import summary
 from dcase_lgc.reports.facts import complexity, known_facts
 from dcase_lgc.reports.macs import counting_macs
 
@@ -26,9 +27,10 @@ def on_whisper(data, tmp_path_factory):
     return train_tiny(data=data, out=folder / "on_whisper", settings=settings).folder
 
 
-def test_compare_marks_a_run_its_heir_and_its_ensemble(run, on_whisper, data, tmp_path):
+def test_compare_marks_a_run_its_heir_and_its_ensemble(run, on_whisper, data, tmp_path, monkeypatch):
     train_tiny(data=data, out=tmp_path / "heir", settings=BRIEF | {"training.init_from": on_whisper})
     dcase_lgc.evaluate(run, tmp_path / "heir", out=tmp_path / "both")
+    monkeypatch.setattr(summary, "DESED_CLASSES", set(Result.open(run).metrics["per_class"]))
     measured, *_, published = dcase_lgc.compare(run, on_whisper, tmp_path / "heir", tmp_path / "both").tables
     marked = {f"{name} (outside data)" for name in ("on_whisper", "heir", "both")}
     assert {row[0] for row in measured.rows} == {"lgc", *marked} and "both stands on murmur." in measured.notes
