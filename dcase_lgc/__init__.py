@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dcase_lgc.reports.compare import compare as compare
     from dcase_lgc.reports.inspection import inspect as inspect
     from dcase_lgc.reports.package_check import check_submission as check_submission
+    from dcase_lgc.reports.ranking import sweep as sweep
     from dcase_lgc.reports.submission import submit as submit
     from dcase_lgc.training.command import train as train
     from dcase_lgc.training.testing import evaluate as evaluate
@@ -41,6 +42,7 @@ _HOMES = {
     "load_plugin": "plugins",
     "mix_data": "data.bank",
     "submit": "reports.submission",
+    "sweep": "reports.ranking",
     "train": "training.command",
     "tune": "training.tune",
 }

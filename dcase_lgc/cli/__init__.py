@@ -11,6 +11,7 @@ from dcase_lgc.process import configure_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)
+app.command()(train.sweep)
 app.command()(train.tune)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)

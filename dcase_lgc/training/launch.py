@@ -1,23 +1,25 @@
-"""Running seeds, and the ranks of one seed, in processes side by side."""
+"""Runs, and the ranks of one run, in processes side by side."""
 
 import json
 import os
 import subprocess
 import sys
-import time
+import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from queue import SimpleQueue
+from typing import IO, Any, NamedTuple, Self, cast
 
 import torch
 from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
+from dcase_lgc.console import say
 from dcase_lgc.errors import RunError, UserError
 from dcase_lgc.plugins import LOADED
 from dcase_lgc.process import waiting_settings
 
-_POLL_SECONDS = 0.1
+_WORKER = [sys.executable, "-P", "-m", "dcase_lgc.training.worker"]
 
 
 @dataclass(frozen=True)
@@ -38,40 +40,104 @@ def count_slots(devices: int) -> int:
     return max(1, (gpus or torch.get_num_threads()) // devices)
 
 
+class Failure(NamedTuple):
+    status: int
+    cause: str
+
+
+Process = subprocess.Popen[str]
+
+
+class Workers:
+    """A slot for each run that fits this machine at once, up to `runs`. They start loading their libraries at once.
+
+    A worker takes one job after another. It is replaced after a failure, and after a job that several ranks shared.
+    """
+
+    def __init__(self, runs: int, devices: int) -> None:
+        self.devices, self.count = devices, min(count_slots(devices), runs)
+        self.waiting = waiting_settings()  # asked once, before the workers themselves make the machine busy
+        self.slots: dict[int, list[Process]] = {}
+        self.answers = SimpleQueue[tuple[Process, Failure | None]]()
+
+    def __enter__(self) -> Self:
+        for slot in range(self.count):
+            self._fill(slot)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for slot in list(self.slots):
+            self._clear(slot)
+
+    def run(self, jobs: Sequence[Job]) -> dict[str, Failure]:
+        """Returns what went wrong, by folder."""
+        waiting, failures = list(jobs), {}
+        busy: dict[Process, tuple[int, Job]] = {}
+        while waiting or busy:
+            idle = sorted(set(range(self.count)) - {slot for slot, _ in busy.values()})
+            for slot in idle:
+                if waiting:
+                    job = waiting.pop(0)
+                    busy |= dict.fromkeys(self._send(job, slot), (slot, job))
+                else:
+                    self._clear(slot)
+            worker, failure = self.answers.get()
+            if worker not in busy:
+                continue
+            slot, job = busy.pop(worker)
+            if failure:
+                failures[job.folder] = failure
+                busy = {other: task for other, task in busy.items() if task[0] != slot}
+            if busy.keys().isdisjoint(self.slots[slot]):
+                left = len(waiting) + len({slot for slot, _ in busy.values()})
+                say(f"[{job.label}] {'Failed' if failure else 'Finished'}; {left} of {len(jobs)} runs to go.")
+                if failure or self.devices > 1:
+                    self._clear(slot)
+        return failures
+
+    def _send(self, job: Job, slot: int) -> list[Process]:
+        if slot not in self.slots or any(worker.poll() is not None for worker in self.slots[slot]):
+            self._fill(slot)
+        for worker in self.slots[slot]:
+            with suppress(BrokenPipeError):  # its end is on its way as an answer
+                print(json.dumps(asdict(job)), file=worker.stdin, flush=True)
+        return self.slots[slot]
+
+    def _fill(self, slot: int) -> None:
+        self._clear(slot)
+        threads = max(1, torch.get_num_threads() // (self.count * self.devices))
+        for environment in _environments(slot, self.devices, threads):
+            # A worker ends when its standard input closes, so none outlives us, however we end.
+            worker = subprocess.Popen(
+                _WORKER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True,
+                env=os.environ | self.waiting | environment,
+            )  # fmt: skip
+            self.slots.setdefault(slot, []).append(worker)
+            threading.Thread(target=self._listen, args=[worker], daemon=True).start()
+
+    def _clear(self, slot: int) -> None:
+        for worker in self.slots.pop(slot, []):
+            worker.kill()
+            worker.wait()
+            with suppress(BrokenPipeError):
+                cast(IO[str], worker.stdin).close()
+
+    def _listen(self, worker: Process) -> None:
+        cause = None
+        with cast(IO[str], worker.stdout) as lines:
+            for line in lines:
+                if line.startswith('{"cause"') and not (cause := json.loads(line)["cause"]):
+                    self.answers.put((worker, None))
+        status = worker.wait()
+        self.answers.put((worker, Failure(status, cause or f"its process ended with status {status}.")))
+
+
 def run_side_by_side(jobs: Sequence[Job], devices: int) -> None:
-    slots = min(count_slots(devices), len(jobs))
-    threads = max(1, torch.get_num_threads() // (slots * devices))
-    waiting, failed = list(jobs), dict[str, int]()
-    running: dict[int, tuple[Job, list[subprocess.Popen[str]]]] = {}
-    with ExitStack() as started:
-        while waiting or running:
-            for slot in range(slots):
-                if slot not in running and waiting:
-                    job, environments = waiting.pop(0), _environments(slot, devices, threads)
-                    running[slot] = job, [started.enter_context(_start(job, each)) for each in environments]
-            time.sleep(_POLL_SECONDS)
-            for slot, (job, ranks) in list(running.items()):
-                statuses = [rank.poll() for rank in ranks]
-                if any(statuses):
-                    failed[job.folder] = next(filter(None, statuses))
-                if any(statuses) or None not in statuses:
-                    for rank in ranks:
-                        rank.kill()
-                    del running[slot]
-    if failed:
-        kind = UserError if set(failed.values()) == {2} else RunError
-        raise kind(f"Not finished: {', '.join(failed)}. The cause is printed above.")
-
-
-def _start(job: Job, environment: dict[str, str]) -> subprocess.Popen[str]:
-    # A worker ends when its standard input closes, so none outlives us, however we end.
-    worker = subprocess.Popen(
-        [sys.executable, "-P", "-m", "dcase_lgc.training.worker"],
-        stdin=subprocess.PIPE, text=True, start_new_session=True,
-        env=os.environ | waiting_settings() | environment,
-    )  # fmt: skip
-    print(json.dumps(asdict(job)), file=worker.stdin, flush=True)
-    return worker
+    with Workers(len(jobs), devices) as workers:
+        failures = workers.run(jobs)
+    if failures:
+        kind = UserError if {failure.status for failure in failures.values()} == {2} else RunError
+        raise kind(f"Not finished: {', '.join(failures)}. The cause is printed above.")
 
 
 def _environments(slot: int, devices: int, threads: int) -> list[dict[str, str]]:

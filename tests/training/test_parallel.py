@@ -1,7 +1,9 @@
 """Several processes: the ranks of one run, and seeds side by side."""
 
 import os
+import sys
 
+import psutil
 import pytest
 import torch
 from support import PROJECT, UNTESTED, assert_same_weights, plan_tiny, train_tiny
@@ -11,6 +13,7 @@ from dcase_lgc import UserError
 from dcase_lgc.evaluation.results import Result
 from dcase_lgc.hosts import open_host
 from dcase_lgc.inference.system import Member
+from dcase_lgc.training import launch
 from dcase_lgc.training.cluster import Cluster
 from dcase_lgc.training.loader import World
 
@@ -70,6 +73,30 @@ def test_seeds_side_by_side_equal_seeds_run_alone(data, tmp_path, monkeypatch):
     train_tiny(data=data, out=tmp_path / "both", seeds=[0, 1], settings=UNTESTED)
     assert_same_weights(alone.folder, tmp_path / "both/seed-0")
     assert Result.open(tmp_path / "both/seed-1").metrics["history"] != alone.metrics["history"]
+
+
+def test_a_worker_takes_job_after_job_and_is_replaced_after_a_failure(tmp_path, monkeypatch):
+    script = """
+import json, os, sys
+for job in map(json.loads, sys.stdin):
+    open(job["folder"], "w").write(str(os.getpid()))
+    if job["label"] == "killed":
+        os.kill(os.getpid(), 9)
+    print(json.dumps({"cause": "No." if job["label"] == "refused" else None}), flush=True)
+    if job["label"] == "refused":
+        sys.exit(2)
+"""
+    monkeypatch.setattr(launch, "_WORKER", [sys.executable, "-S", "-c", script])
+    monkeypatch.setattr(launch, "count_slots", lambda devices: 1)
+    names = ["first", "second", "refused", "killed", "last"]
+    with launch.Workers(5, 1) as workers:
+        failures = workers.run([launch.Job({}, str(tmp_path / name), None, False, name) for name in names])
+    assert failures == {
+        str(tmp_path / "refused"): (2, "No."),
+        str(tmp_path / "killed"): (-9, "its process ended with status -9."),
+    }
+    first, second, refused, killed, last = (int((tmp_path / name).read_text()) for name in names)
+    assert first == second == refused != killed != last and not psutil.pid_exists(last)
 
 
 def test_a_folder_of_seeds_takes_only_repeats(data, tmp_path):
