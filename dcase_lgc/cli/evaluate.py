@@ -17,7 +17,8 @@ def evaluate(
     data: Data = None,
     scores: Annotated[Path | None, Option(metavar="DIR", help="Frame scores, a file for each clip.")] = None,
     detections: Annotated[
-        Path | None, Option(metavar="DIR_OR_TABLE", help="A folder of predictions_th_*.tsv, or one table.")
+        Path | None,
+        Option(metavar="DIR_OR_TABLE", help="A folder of predictions_th_*.tsv, a label file, or a folder of those."),
     ] = None,
     reference: Reference = None,
     durations: Durations = None,

@@ -80,7 +80,7 @@ class Annotations:
                 merged(marks.get(clip, [(0.0, durations[clip])])),
                 [*without(gaps[clip], events[clip]), (durations[clip], np.inf)],
             )
-            for clip in sorted({*marks, *gaps} & durations.keys())
+            for clip in sorted(clip for clip in {*marks, *gaps} if clip in durations)
         }
 
     def remarks(self) -> list[str]:
@@ -96,7 +96,7 @@ class Annotations:
         ]
 
     def check_times(self, durations: Mapping[str, float]) -> None:
-        ends = self.labels["clip"].map(durations).astype(float)
+        ends = self.labels["clip"].map({clip: durations.get(clip) for clip in self.clips}).astype(float)
         late = self.labels.assign(end=ends)[self.labels["offset"] > ends + LONGEST_OVERSHOOT_SECONDS]
         faults = (
             (line, f"offset {offset:g} lies far past the end of {clip}, {end:g} s; give seconds, not milliseconds")

@@ -65,12 +65,17 @@ def read_labels(
         notes.append(f"Not label files, so left out: {abridged(others)}.")
     if not any(len(table.labels) for table in events) and (points := [t.path for t in events if t.unclear]):
         problems.append(f"{abridged(points, 4)}: only point labels. Label each event as a region, from start to end.")
-    marked: dict[str, list[Span]] = {}
-    for table in events:
-        seconds = {clip: durations[clip] if durations else float("inf") for clip in table.clips}
-        for clip, parts in table.marked(seconds).items():
-            marked[clip] = without(parts, without(parts, marked.get(clip, parts)))
+    marked = marked_parts(events, durations or {})
     return FolderLabels(events, [table for table in tags if table.clips], marked, notes + describe(events))
+
+
+def marked_parts(tables: Iterable[Annotations], durations: Mapping[str, float]) -> dict[str, list[Span]]:
+    """Where two files share out a recording's classes, only what both cover is labelled."""
+    marked: dict[str, list[Span]] = {}
+    for table in tables:
+        for clip, parts in table.marked(durations).items():
+            marked[clip] = without(parts, without(parts, marked.get(clip, parts)))
+    return marked
 
 
 def describe(tables: Iterable[Annotations]) -> list[str]:

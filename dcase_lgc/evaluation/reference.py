@@ -10,9 +10,12 @@ import pandas as pd
 
 from dcase_lgc.data import annotations
 from dcase_lgc.data.annotations import EVENT_COLUMNS, Annotations, format_events, read_durations, read_events
+from dcase_lgc.data.label_files import marked_parts
 from dcase_lgc.data.splits import Split
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.errors import Problems, UserError, abridged
+from dcase_lgc.evaluation.label_sets import LabelSet, namesakes, read_label_set
+from dcase_lgc.evaluation.parts import SHORTEST_PART_SECONDS, Part, cut_events
 from dcase_lgc.files import digest, write_text
 
 
@@ -24,6 +27,8 @@ class Reference:
     missing: list[str] = field(default_factory=list)
     """Clips that the table lists, but that have no audio or no scores."""
     notes: list[str] = field(default_factory=list)
+    parts: dict[str, Part] = field(default_factory=dict)
+    """The clips that are parts of a recording. Outputs for the whole recording must be cut likewise."""
 
     @classmethod
     def of(cls, split: Split) -> "Reference":
@@ -34,7 +39,7 @@ class Reference:
         """What `write` wrote. Unless it must be `timed`, it may lack durations."""
         durations = folder / "durations.tsv"
         table = read_events(folder / "reference.tsv")
-        return _join_durations(table, durations if timed or durations.exists() else None, None)
+        return reference_of(LabelSet(table.path, [table]), durations if timed or durations.exists() else None, None)
 
     @cached_property
     def classes(self) -> list[str]:
@@ -64,35 +69,46 @@ class Reference:
 
 
 def read_reference(path: Path, durations: Path | None, measured: Mapping[str, float] | None = None) -> Reference:
-    """`measured` has the clips that there are scores for, and how long those scores last."""
+    """From a label file or a folder of them. `measured` has the clips that have scores, and how long those last."""
     problems = Problems()
-    table = read_events(path, problems, soft=True)
+    labels = read_label_set(path, problems, is_truth=True, measures=not durations)
     with problems.gather():
-        annotations.collect_classes([table])
-    with problems.gather():
-        reference = _join_durations(table, durations, measured)
+        reference = reference_of(labels, durations, measured)
     problems.raise_any()
     return reference
 
 
-def _join_durations(table: Annotations, durations: Path | None, measured: Mapping[str, float] | None) -> Reference:
-    clips = [clip for clip in table.clips if measured is None or clip in measured]
+def reference_of(labels: LabelSet, durations: Path | None, measured: Mapping[str, float] | None) -> Reference:
+    """A recording that is labelled in part is scored as a clip for each part."""
+    stated = read_durations(durations) if durations else {}
+    stated |= {clip: stated[name] for name, clip in namesakes(stated, labels.clips).items()}
+    known = {**(measured or {}), **labels.durations} if not durations else stated
+    seconds = {clip: known.get(clip, math.inf) for clip in labels.clips}
+    marked = marked_parts(labels.tables, seconds)
+    parts = {
+        part.name: part
+        for clip, spans in marked.items()
+        for part in (Part(clip, *span) for span in spans if span != (0, seconds[clip]))
+        if part.end - part.start >= SHORTEST_PART_SECONDS
+    }
+    whole = [clip for clip in labels.clips if marked.get(clip, [(0, seconds[clip])]) == [(0, seconds[clip])]]
+    lengths = {clip: seconds[clip] for clip in whole} | {name: part.seconds for name, part in parts.items()}
+    # A run names its scores by the parts, and `predict` by the recordings.
+    has_scores = {*lengths} if measured is None else {*measured, *(n for n, p in parts.items() if p.clip in measured)}
+    clips = [clip for clip in sorted(lengths) if clip in has_scores]
     if not clips:
-        raise UserError(
-            f"{table.path}: none of its clips ({abridged(table.clips, 3)}) has scores ({abridged(measured or (), 3)})."
-        )
-    table.require_every_class(clips, "scores")
-    notes = []
-    if durations:
-        seconds = read_durations(durations)
-        if lacking := [clip for clip in clips if clip not in seconds]:
-            raise UserError(f"{durations}: no duration for {abridged(lacking)}, which {table.path} lists.")
-    elif measured:
-        seconds = dict(measured)
+        scored = abridged(measured or (), 3)
+        raise UserError(f"{labels.path}: none of its clips ({abridged(labels.clips, 3)}) has scores ({scored}).")
+    rows = cut_events(labels.rows, parts)
+    Annotations(labels.path, clips, rows[rows["clip"].isin(list(lengths))]).require_every_class(clips, "scores")
+    if durations and (lacking := [clip for clip in clips if lengths[clip] == math.inf]):
+        raise UserError(f"{durations}: no duration for {abridged(lacking)}, which {labels.path} lists.")
+    labels.check_times(seconds)
+    notes = list(labels.notes)
+    if measured and not durations and not labels.is_measured:
         notes.append("No --durations: each clip is taken to last as long as its scores.")
-    else:
-        seconds = dict.fromkeys(clips, math.inf)
-    table.check_times(seconds)
-    events, changes = annotations.hard_events(table.labels[table.labels["clip"].isin(clips)], table.path)
-    missing = sorted(set(table.clips) - set(clips))
-    return Reference(events, {clip: seconds[clip] for clip in clips}, missing, notes + changes)
+    if partial := sorted({part.clip for part in parts.values()}):
+        notes.append(f"Only their labelled parts are scored, each as a clip: {abridged(partial, 4)}.")
+    events, changes = annotations.hard_events(rows[rows["clip"].isin(clips)], labels.path)
+    missing = sorted(lengths.keys() - set(clips))
+    return Reference(events, {clip: lengths[clip] for clip in clips}, missing, notes + changes, parts)

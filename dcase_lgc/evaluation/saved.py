@@ -1,5 +1,6 @@
 """Scoring saved frame scores or detections."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,13 @@ from dcase_lgc.data.annotations import (
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import consistency, results
-from dcase_lgc.evaluation.outputs import Outputs, measure, read_operating_points
+from dcase_lgc.evaluation.label_sets import LabelSet, holds_events, namesakes, read_label_set
+from dcase_lgc.evaluation.outputs import Outputs, find_operating_points, measure, read_operating_points
+from dcase_lgc.evaluation.parts import cut_events, cut_scores
 from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
-from dcase_lgc.evaluation.reference import Reference, read_reference
+from dcase_lgc.evaluation.reference import Reference, reference_of
 from dcase_lgc.evaluation.results import Metrics
-from dcase_lgc.evaluation.scores import Scores, read_scores, write_scores
+from dcase_lgc.evaluation.scores import Scores, find_score_files, read_scores, write_scores
 from dcase_lgc.files import PathLike, files_under, optional_path
 
 _MODEL = "given"
@@ -61,23 +64,37 @@ def require_classes(reference: Reference, classes: Sequence[str], source: object
     Problems(f"{source} has no scores for the class '{name}'. {suggest(name, classes)}" for name in lacking).raise_any()
 
 
+def holds_detections(path: Path) -> bool:
+    """Whether `path` is for `load_detections`, as against a folder of frame scores."""
+    if not path.is_dir() or find_operating_points(path):
+        return True
+    first = next(iter(find_score_files(path).values()), None)
+    return first is None or holds_events(first)
+
+
 def load_scores(folder: Path, table: Path, durations: Path | None, config: Config, *, filtered: bool) -> Saved:
-    problems, listed, ends = Problems(), None, None
+    problems, labels, ends = Problems(), None, None
     with problems.gather():
-        listed = set(read_events(table, problems).clips)
+        labels = read_label_set(table, problems, is_truth=True, measures=not durations)
     with problems.gather():
-        raw = read_scores(folder, listed)
+        raw = read_scores(folder, set(labels.clips) if labels else None)
+        names = namesakes(raw.clips, labels.clips if labels else ())
+        raw = Scores(raw.classes, {names.get(clip, clip): frames for clip, frames in raw.clips.items()})
         ends = raw.ends
+    if labels is None:
+        raise UserError(*problems)
     with problems.gather():
-        reference = read_reference(table, durations, ends)
+        reference = reference_of(labels, durations, ends)
     problems.raise_any()
+    raw = cut_scores(raw, reference.parts)
     require_classes(reference, raw.classes, folder)
     notes = unscored_classes(raw.classes, reference) + _extra_clips(raw.clips, reference)
     if config.postprocess.clip_mask:
         notes.append("postprocess.clip_mask needs a model, and is not applied here.")
     raw = raw.only(reference.durations)
-    if durations:
-        consistency.check_scores(raw, reference, f"{folder} and {durations}", config.data.audio_max_len)
+    if durations or labels.is_measured:
+        source = f"{folder} and {durations or f'the audio of {table}'}"
+        consistency.check_scores(raw, reference, source, config.data.audio_max_len)
     else:
         consistency.check_scores_as_durations(raw, reference, folder)
     if not filtered:
@@ -87,33 +104,43 @@ def load_scores(folder: Path, table: Path, durations: Path | None, config: Confi
 
 
 def load_detections(path: Path, table: Path, durations: Path | None) -> Saved:
-    if path.is_dir() and durations is None:
-        raise UserError("PSDS counts false positives an hour, so a folder of detections needs --durations.")
-    problems = Problems()
+    problems, has_points = Problems(), path.is_dir() and bool(find_operating_points(path))
     with problems.gather():
-        tables = read_operating_points(path) if path.is_dir() else {0.5: read_events(path)}
+        if has_points:
+            sets = {at: LabelSet(found.path, [found]) for at, found in read_operating_points(path).items()}
+        else:
+            sets = {0.5: read_label_set(path, problems, is_truth=False, measures=False)}
     with problems.gather():
-        reference = read_reference(table, durations)
+        labels = read_label_set(table, problems, is_truth=True, measures=not durations)
+        reference = reference_of(labels, durations, None)
     problems.raise_any()
-    classes = collect_classes(tables.values(), reference.classes)
-    clips = {clip for found in tables.values() for clip in found.clips}
-    if clips and clips.isdisjoint(reference.durations):
+    if has_points and math.inf in reference.durations.values():
+        raise UserError("PSDS counts false positives an hour, so a folder of predictions_th_*.tsv needs --durations.")
+    sets = {at: found.named_like(labels) for at, found in sets.items()}
+    classes = collect_classes([each for found in sets.values() for each in found.tables], reference.classes)
+    clips = {clip for found in sets.values() for clip in found.clips}
+    if clips and clips.isdisjoint([*labels.clips, *reference.durations]):
         raise UserError(f"{path}: none of its clips ({abridged(sorted(clips), 3)}) is in {table}.")
     if classes and set(classes).isdisjoint(reference.classes):
         raise UserError(
             f"{path}: none of its labels ({abridged(classes)}) is in {table} ({abridged(reference.classes)})."
         )
-    for found in tables.values():
-        found.check_times(reference.durations)
-    events = {threshold: merge_overlaps(found.labels) for threshold, found in tables.items()}
+    for found in sets.values():
+        found.check_times(labels.durations | reference.durations)
+    whole = {at: merge_overlaps(found.rows) for at, found in sets.items()}
+    events = {at: cut_events(found, reference.parts) for at, found in whole.items()}
     if durations:
         consistency.check_detections(list(events.values()), reference, durations)
-    else:
-        consistency.check_same_unit(events[0.5], reference, path)
-    notes = unscored_classes(classes, reference) + _extra_clips(clips, reference)
-    before, after = sum(len(found.labels) for found in tables.values()), sum(map(len, events.values()))
-    notes += merging_notes(path, before, after)
-    return Saved(Outputs(events) if path.is_dir() else Outputs(decisions=events[0.5]), reference, notes)
+    elif not has_points:
+        consistency.check_same_unit(whole[0.5], reference, path)
+    notes = [note for found in sets.values() for note in found.notes]
+    notes += unscored_classes(classes, reference) + _extra_clips(clips - set(labels.clips), reference)
+    if not any(each.names_clips for found in sets.values() for each in found.tables) and (
+        absent := sorted(set(labels.clips) - clips)
+    ):
+        notes.append(f"{path} has no file for {abridged(absent)}, so all events there count as missed.")
+    notes += merging_notes(path, sum(len(found.rows) for found in sets.values()), sum(map(len, whole.values())))
+    return Saved(Outputs(events) if has_points else Outputs(decisions=events[0.5]), reference, notes)
 
 
 def _extra_clips(clips: Iterable[str], reference: Reference) -> list[str]:
@@ -158,14 +185,14 @@ def evaluate_detections(
     overwrite: bool = False,
     official: bool = False,
 ) -> Metrics:
-    """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or one table, which gives the F1 scores.
+    """Score a folder of `predictions_th_*.tsv`, which gives PSDS, or label files, which give the F1 scores.
 
     Returns those metrics, as `evaluate` does. `out` becomes a result folder.
 
     >>> evaluate_detections("events.tsv", "validation.tsv")["event_f1"]
     """
     config = merge(conf_layers(confs) + setting_layers(settings))
-    names = [f"{results.DETECTIONS}/"] if Path(detections).is_dir() else []
+    names = [f"{results.DETECTIONS}/"] if find_operating_points(Path(detections)) else []
     names += [results.DURATIONS] if durations else []
     destination = _destination(out, overwrite, [*names, results.DECISIONS], detections, reference, durations)
     saved = load_detections(Path(detections), Path(reference), optional_path(durations))
@@ -177,7 +204,8 @@ def _destination(
 ) -> OutputFolder | None:
     if not out:
         return None
-    return results.result_destination(Path(out), _MODEL, names, overwrite, [given, *files_under(Path(given)), *tables])
+    inputs = [file for path in (given, *tables) if path for file in (path, *files_under(Path(path)))]
+    return results.result_destination(Path(out), _MODEL, names, overwrite, inputs)
 
 
 def _finish(saved: Saved, config: Config, destination: OutputFolder | None, official: bool) -> Metrics:
