@@ -58,6 +58,8 @@ class Step:
 
     def mean_over_views(self, losses: Callable[["View"], dict[str, Tensor]]) -> dict[str, Tensor]:
         each = [losses(view) for view in self.views]
+        if len(each) == 1:
+            return each[0]
         return {name: torch.stack([terms[name] for terms in each]).mean() for name in each[0]}
 
     def run(self, role: Role, inputs: Tensor | Batch, *, update_statistics: bool = False) -> Output:

@@ -15,7 +15,8 @@ from dcase_lgc.networks.contract import Network, Output
 @contextmanager
 def frozen_statistics(network: nn.Module, frozen: bool = True) -> Iterator[None]:
     """Batch norm still normalises by the batch, but its running statistics stay as they are."""
-    norms = [norm for norm in network.modules() if frozen and isinstance(norm, _BatchNorm) and norm.track_running_stats]
+    layers = network.modules() if frozen else ()
+    norms = [norm for norm in layers if isinstance(norm, _BatchNorm) and norm.track_running_stats]
     for norm in norms:
         norm.track_running_stats = False
     try:

@@ -66,7 +66,8 @@ def _builders(module: nn.Module, tuned: bool, for_cpu: bool) -> list[Builder]:
         fused = [
             partial(FusedBlocks, is_glu=is_glu) for is_glu in (True, False) if for_cpu and FusedBlocks.fits(module)
         ]
-        return [*fused, partial(Stack, channels_last=tuned)]
+        laid_out = [partial(Stack, lays_out_input=True)] if tuned and not for_cpu else []
+        return [*fused, *laid_out, partial(Stack, channels_last=tuned)]
     return [PairedGRU] if for_cpu and PairedGRU.fits(module) else []
 
 

@@ -11,8 +11,9 @@ class Stack(nn.Sequential):
 
     in_bfloat16 = False
 
-    def __init__(self, plain: nn.Module, channels_last: bool = True) -> None:
+    def __init__(self, plain: nn.Module, channels_last: bool = True, *, lays_out_input: bool = False) -> None:
         super().__init__()
+        self.lays_out_input = lays_out_input
         for name, layer in plain.named_modules(remove_duplicate=False):
             if name and "." not in name:
                 self.add_module(name, layer)
@@ -20,8 +21,12 @@ class Stack(nn.Sequential):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, torch.bfloat16) if self.in_bfloat16 and self.training else nullcontext():
-            return self.run_layers(input).float().contiguous()
+        # One channel is contiguous in both layouts, so only a copy gets the strides that make the first maps follow.
+        return self.run(input.clone(memory_format=torch.channels_last) if self.lays_out_input else input)
+
+    def run(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, torch.bfloat16) if self.in_bfloat16 and self.training else nullcontext():
+            return self.run_layers(x).float().contiguous()
 
     def run_layers(self, x: Tensor) -> Tensor:
         return super().forward(x)

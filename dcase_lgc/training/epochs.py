@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
 from dcase_lgc.console import progress_bar
@@ -38,6 +40,8 @@ class EpochManager(pl.Callback):
         self.prober = plan.network()
         self.logged: dict[str, list[Tensor]] = defaultdict(list)
         self.note, self.resources = "", ExitStack()
+        self.writer: ThreadPoolExecutor | None = None
+        self.writing: Future[None] | None = None
 
     def on_train_start(self, trainer: pl.Trainer, *_: Any) -> None:
         self.began = time.monotonic()
@@ -46,6 +50,17 @@ class EpochManager(pl.Callback):
         bar = progress_bar("Training", self.task.schedule.steps * batches, self.task.progress.step * batches)
         is_shown = self.task.config.training.enable_progress_bar
         self.advance = self.resources.enter_context(bar) if is_shown else lambda note="": None
+        # A GPU needn't wait for the disk. Loader processes are forked each epoch, which is unsafe beside a thread.
+        if self.task.device.type == "cuda" and self.task.loader.is_cached:
+            self.write_in_background()
+
+    def write_in_background(self) -> None:
+        self.writer = self.resources.enter_context(ThreadPoolExecutor(1))
+        self.resources.callback(self._finish_writing)
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        if self.task.compiler.will_check:  # while torch compiles, no other thread may run a network
+            self._finish_writing()
 
     def on_train_batch_end(self, *_: Any) -> None:
         for name, value in self.task.step.logged.items():
@@ -102,22 +117,36 @@ class EpochManager(pl.Callback):
 
     def _save(self, is_best: bool, energy: Energy) -> None:
         task, earlier = self.task, self.start.cost
-        networks, probes = {role: weights_of(network) for role, network in task.networks.items()}, {}
-        for role, weights in networks.items():
-            self.prober.load_state_dict(weights)
-            probes[role] = probe(self.prober, task.config)
+        optimizer = move_data_to_device(task.opt.state_dict(), "cpu")
         checkpoint = replace(
             self.start,
-            networks=networks,
-            probes=probes,
+            networks={role: weights_of(network) for role, network in task.networks.items()},
             frontend=weights_of(task.frontend),
             hooks=weights_of(task.hook_modules),
             cost={
                 "seconds": earlier.get("seconds", 0) + time.monotonic() - self.began,
                 "energy": (energy + Energy(**earlier["energy"]) if earlier else energy).as_dict(),
             },
-            training=self.start.training | {"progress": asdict(task.progress), "optimizer": task.opt.state_dict()},
+            training=self.start.training | {"progress": asdict(task.progress), "optimizer": optimizer},
         )
+        self._finish_writing()
+        if self.writer:
+            self.writing = self.writer.submit(self._write, checkpoint, is_best)
+        else:
+            self._write(checkpoint, is_best)
+
+    def _finish_writing(self) -> None:
+        """Wait for the checkpoint that is being written, and raise whatever that raised."""
+        writing, self.writing = self.writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, checkpoint: Checkpoint, is_best: bool) -> None:
+        probes = {}
+        for role, weights in checkpoint.networks.items():
+            self.prober.load_state_dict(weights)
+            probes[role] = probe(self.prober, self.task.config)
+        checkpoint = replace(checkpoint, probes=probes)
         # The best goes first: if the run dies between the two, the epoch is repeated and writes it again.
         if is_best:
             replace(checkpoint, training={}).write(self.folder / BEST)

@@ -6,30 +6,30 @@ import threading
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from dcase_lgc.console import say
 from dcase_lgc.evaluation import results
+from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.networks import NETWORKS
 from dcase_lgc.networks.checkpoint import Checkpoint
 from dcase_lgc.training.cluster import Cluster
 from dcase_lgc.training.epochs import EpochManager, restore
 from dcase_lgc.training.finish import finish
 from dcase_lgc.training.folder import claimed, read_last
+from dcase_lgc.training.loggers import make_loggers
 from dcase_lgc.training.plan import Plan
+from dcase_lgc.training.speed import SpeedUps
 from dcase_lgc.training.task import Task
 from dcase_lgc.training.transfer import inherited_data
-
-# The rest of a GPU's free memory is left to the step.
-_RESIDENT_SHARE = 0.5
 
 
 def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> None:
@@ -56,23 +56,26 @@ def run(plan: Plan, folder: Path, cluster: Cluster, *, demo: bool = False) -> No
                 inherited=last.inherited if last else inherited_data(plan.config),
                 plugin=NETWORKS.file_of(plan.config.net.name),
             )
+            validation = [validator.strong] if validator and validator.strong else []
             manager = EpochManager(plan, task, validator, folder, start)
             with manager.resources:
-                fit(task, cluster, [manager], TensorBoardLogger(folder, "", "tensorboard", default_hp_metric=False))
+                fit(task, cluster, [manager], make_loggers(plan.config, folder), validation)
         if writes:
             finish(plan, folder)
 
 
 def fit(
-    task: Task, cluster: Cluster, callbacks: Sequence[pl.Callback], logger: TensorBoardLogger | None = None
+    task: Task,
+    cluster: Cluster,
+    callbacks: Sequence[pl.Callback],
+    loggers: Sequence[Logger] = (),
+    validation: Sequence[Clips] = (),
 ) -> None:
     training, on_gpu, task.loader.world = task.config.training, torch.cuda.is_available(), cluster.world
-    if on_gpu and training.tuned:
-        _keep_features_on(torch.device("cuda", cluster.local_rank), task)
     # A hook's parameters may sit out some steps, and an encoder's last norm all, which DDP has to be told.
     has_idle_parameters = any(parameter.requires_grad for parameter in task.hook_modules.parameters())
     has_idle_parameters |= not task.config.pretrained.freezed
-    with _lightning_tamed():
+    with _lightning_tamed(), ExitStack() as resources:
         pl.Trainer(
             accelerator="cuda" if on_gpu else "cpu",
             devices=cluster.devices,
@@ -83,25 +86,18 @@ def fit(
             plugins=[cluster.environment or LightningEnvironment()],
             sync_batchnorm=on_gpu and cluster.world.size > 1,
             use_distributed_sampler=False,
-            benchmark=on_gpu and training.tuned and not training.deterministic,
+            benchmark=None,  # cuDNN's autotuning stays off: its workspace took 12 GB, and with FDY 70
             deterministic="warn" if training.deterministic else None,
             max_epochs=-1,
             max_steps=task.schedule.steps - task.progress.step,
             accumulate_grad_batches=training.accumulate_batches,
             gradient_clip_val=training.gradient_clip,
-            callbacks=list(callbacks),
-            logger=logger or False,
+            callbacks=[SpeedUps(task, validation, resources), *callbacks],
+            logger=list(loggers) or False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         ).fit(task)
-
-
-def _keep_features_on(device: torch.device, task: Task) -> None:
-    needed = sum(column.nbytes for clips in task.loader.sources for column in clips.columns.values())
-    if task.loader.is_cached and needed < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
-        for clips in task.loader.sources:
-            clips.keep_on(device)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from dcase_lgc.hooks.loss import step_loss
 from dcase_lgc.hooks.registry import name_seed
 from dcase_lgc.inference.detector import Detector
 from dcase_lgc.networks import Network, Output
+from dcase_lgc.networks.cuda.compiler import Compiler
 from dcase_lgc.training.loader import BatchLoader, derive_seed
 from dcase_lgc.training.schedule import Schedule
 
@@ -54,6 +55,7 @@ class Task(pl.LightningModule):
         self.sed_teacher = copy.deepcopy(student).requires_grad_(False) if has_teacher else None
         self.frontend, self.hook_modules = frontend, nn.ModuleDict(hooks)
         self.optimizer_state: dict[str, Any] | None = None
+        self.compiler = Compiler()
 
     def init_base(self, config: Config, student: Network) -> None:
         pl.LightningModule.__init__(self)
@@ -96,16 +98,27 @@ class Task(pl.LightningModule):
         return replace(batch, kinds=self.frontend.kinds).to(device)
 
     def on_train_epoch_start(self) -> None:
-        self._seed(_EPOCH_DRAWS, self.progress.epoch)
+        self._seed(self.methods, _EPOCH_DRAWS, self.progress.epoch)
         for hook in self.methods.values():
             hook.start_epoch(Epoch(self.progress.epoch, self.schedule.epochs, self._survey))
         self.share_buffers()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        self._seed(_STEP_DRAWS, self.progress.epoch * self.loader.batches_per_epoch + batch_idx)
+        def rehearse() -> tuple[str, ...]:
+            self._loss(batch, batch_idx, copy.deepcopy(self.methods))
+            self.step.release()
+            return tuple(self.step.logged)
+
+        with self.compiler.step(rehearse, adds_to_gradients=batch_idx % self.config.training.accumulate_batches > 0):
+            loss = self._loss(batch, batch_idx, self.methods)
+        self.compiler.phase = tuple(self.step.logged)
+        return loss
+
+    def _loss(self, batch: Batch, batch_idx: int, hooks: Mapping[str, Hook]) -> Tensor:
+        self._seed(hooks, _STEP_DRAWS, self.progress.epoch * self.loader.batches_per_epoch + batch_idx)
         ramp = self.schedule.ramp(self.progress.step + 1)
-        self.step = Step(batch, self.frontend, self.networks, self.methods, ramp, self.config.training.const_max * ramp)
-        return step_loss(self.step, self.methods)
+        self.step = Step(batch, self.frontend, self.networks, hooks, ramp, self.config.training.const_max * ramp)
+        return step_loss(self.step, hooks)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.progress.step += 1
@@ -132,21 +145,27 @@ class Task(pl.LightningModule):
                 distributed.broadcast(shared, 0)
                 buffer.copy_(shared)
 
-    @torch.no_grad()
-    def _update_teacher(self) -> None:
+    @cached_property
+    def _averaged(self) -> list[list[Tensor]]:
+        """The averages, and the weights that they follow."""
         pairs = [pair for hook in self.methods.values() for pair in hook.averaged_pairs]
         pairs += [(self.sed_teacher, self.sed_student)] if self.sed_teacher else []
-        if pairs:
-            averages, currents = (
-                [p for module in side for p in module.parameters()] for side in zip(*pairs, strict=True)
-            )
+        return [[p for module in side for p in module.parameters()] for side in zip(*pairs, strict=True)]
+
+    @torch.no_grad()
+    def _update_teacher(self) -> None:
+        if self._averaged:
+            averages, currents = self._averaged
             torch._foreach_lerp_(averages, currents, 1 - self.schedule.teacher_momentum(self.progress.step))
 
-    def _seed(self, purpose: int, number: int) -> None:
+    def _seed(self, hooks: Mapping[str, Hook], purpose: int, number: int) -> None:
         """No draw depends on an earlier one, so neither validation nor a restart can change the run."""
         keys = (self.config.training.seed, purpose, number, self.loader.world.rank)
-        torch.manual_seed(derive_seed(*keys))
-        for name, hook in self.methods.items():
+        # Not torch.manual_seed, which queues a call and its whole traceback for each kind of device that isn't in use.
+        torch.default_generator.manual_seed(seed := derive_seed(*keys))
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        for name, hook in hooks.items():
             hook.rng = np.random.default_rng([*keys, name_seed(name)])
 
     def _survey(self, role: Role) -> Iterator[tuple[Batch, Output]]:

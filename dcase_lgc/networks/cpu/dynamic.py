@@ -51,14 +51,16 @@ class _ByBand(torch.autograd.Function):
         return d_maps, d_shares, d_basis, None, None
 
 
-class MixedKernelConv(nn.Module):
+class MixedKernelConv(DynamicConv):
     """Takes over the weights of `plain`. Always in float32, which is quicker than `plain` in bfloat16."""
 
     def __init__(self, plain: DynamicConv) -> None:
-        super().__init__()
+        nn.Module.__init__(self)
         self.basis, self.attention = plain.basis, plain.attention
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super().forward(x)
         shares, conv = kernel_shares(self.attention, x).float().mT.contiguous(), self.basis
         maps = F.pad(x.float().movedim(1, 3), [0, 0, *[int(conv.padding[0])] * 4])
         basis = conv.weight.movedim(1, 3).flatten(1).unflatten(0, (shares.shape[2], -1))

@@ -39,6 +39,8 @@ class FusedBlocks(Stack):
         )
 
     def run_layers(self, x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super().run_layers(x)
         for conv, norm, gate, dropout, pool in _blocks(self):
             weight, bias = gate.parameters()
             tail = Tail(weight, bias, self.is_glu, dropout.p if dropout.training else 0, pool.kernel_size)

@@ -1,0 +1,1 @@
+"""Speed-ups for a GPU: parts of a network, compiled and replayed as CUDA graphs."""
