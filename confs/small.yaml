@@ -2,6 +2,7 @@
 training:
   batch_size: 6 # [6, 6, 12], or whatever keeps the shares of the confs before it
   n_epochs: 50
+  fit_schedule: true # on your own recordings, the length still follows the audio
   n_epochs_warmup: 12
   ema_factor: 0.99
   validation_interval: 5

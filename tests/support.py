@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 
 import dcase_lgc
@@ -112,3 +114,17 @@ def cli(capsys, *arguments):
     with patch.object(sys, "argv", ["dcase-lgc", *map(str, arguments)]), pytest.raises(SystemExit) as stop:
         main()
     return Outcome(stop.value.code, *capsys.readouterr())
+
+
+def write_recording(path, seconds, labels=None, rate=16000):
+    """Noise that follows from the name. `labels` are `(onset, offset, label)`: a tone each, and an Audacity track."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    times = np.arange(round(seconds * rate)) / rate
+    audio = 0.01 * np.random.default_rng(list(path.name.encode())).standard_normal(len(times))
+    for onset, offset, label in labels or ():
+        if label != "labelled":
+            audio += 0.2 * np.sin(2 * np.pi * 500 * len(label) * times) * ((onset <= times) & (times < offset))
+    soundfile.write(path, audio, rate)
+    if labels is not None:
+        path.with_suffix(".txt").write_text("".join(f"{on}\t{off}\t{label}\n" for on, off, label in labels))
+    return path

@@ -15,12 +15,16 @@ Root = Annotated[Path, Argument(metavar="ROOT", help="A folder in DESED's layout
 
 
 @app.command()
-def check(root: Root, confs: Confs = None) -> None:
+def check(
+    root: Annotated[Path, Argument(metavar="ROOT", help="A folder of recordings, or one in DESED's layout.")],
+    confs: Confs = None,
+) -> None:
     """Report counts, hours, class balance and every fault."""
     from dcase_lgc.reports.table import Table
 
     report = dcase_lgc.check_data(root, confs=confs or ())
-    for title, corner, frame in [("Splits", "split", report.splits), ("Events, or weak tags", "class", report.balance)]:
+    tables = [("Splits", "split", report.splits), ("Classes", "class", report.classes)]
+    for title, corner, frame in [*tables, ("Events, or weak tags, by split", "class", report.balance)]:
         if len(frame):
             Table(title, [corner, *frame.columns], [list(map(str, row)) for row in frame.itertuples()]).print()
     for note in report.notes:

@@ -31,3 +31,7 @@ def paths_under(root: Path) -> dict[str, str]:
     for split, folder in AUDIO.items():
         relative |= {f"{split}_folder": f"{folder}_16k", f"{split}_folder_44k": folder}
     return {key: str(root / path) for key, path in relative.items()}
+
+
+def has_layout(root: Path) -> bool:
+    return any(Path(path).exists() for path in paths_under(root).values())

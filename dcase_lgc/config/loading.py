@@ -3,14 +3,17 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dcase_lgc.config.documents import parse_yaml, read_yaml, validate
-from dcase_lgc.config.layout import AUDIO, paths_under
-from dcase_lgc.config.schema import PATH_KEYS, Config
+from dcase_lgc.config.layout import AUDIO, has_layout, paths_under
+from dcase_lgc.config.schema import PATH_KEYS, SOURCE_PATH_KEYS, Config
 from dcase_lgc.errors import UserError, suggest
 from dcase_lgc.files import PathLike
 
@@ -25,9 +28,11 @@ _WITHDRAWS = dict(_PAIRS) | {second: first for first, second in _PAIRS}
 _WITHDRAWS |= {"test_tsv": "test_dur", "synth_val_tsv": "synth_val_dur"}
 _PATHS = [("training", "init_from"), ("pretrained", "extracted_embeddings_dir"), *(("data", key) for key in PATH_KEYS)]
 # A run knows its data by its content, so it may move.
-_OF_THE_DATA = {f"data.{key}" for key in (*PATH_KEYS, "padded_seconds")} | {"pretrained.extracted_embeddings_dir"}
-_WITHOUT_EFFECT = {"training.num_workers", "training.backend", "training.enable_progress_bar", "scaler.savepath"}
-_WITHOUT_EFFECT |= {"pretrained.url", "pretrained.dest", "training.compile", "training.capture"}
+_OF_THE_DATA = rf"data\.({'|'.join(PATH_KEYS)}|padded_seconds|sources|sources\.[^.]+\.({'|'.join(SOURCE_PATH_KEYS)}))"
+_WITHOUT_EFFECT = (
+    r"training\.(num_workers|backend|enable_progress_bar|compile|capture|fit_schedule)|scaler\.savepath"
+    r"|pretrained\.(url|dest|extracted_embeddings_dir)|loggers.*"
+)
 # Keys of LGC's own release and of the official network, whose counterparts here go by other names.
 _ADVICE = {
     **{
@@ -102,14 +107,23 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
 def root_layer(root: PathLike, source: str = "--data") -> Layer:
     folder = Path(root).expanduser().resolve()
     if not folder.is_dir():
-        raise UserError(f"{source}: {root} is not a folder. Name the one that holds audio/ and metadata/.")
-    return Layer(source, {"data": paths_under(folder)})
+        raise UserError(f"{source}: {root} is not a folder. Name the one that holds the recordings.")
+    if has_layout(folder):
+        return Layer(source, {"data": paths_under(folder) | {"folder": None}})
+    inside = [folder.parent] if folder.name in ("audio", "metadata") else []
+    if near := next(filter(has_layout, [*inside, *folder.glob("*/"), *folder.glob("*/*/")]), None):
+        raise UserError(
+            f"{source}: {root} would be read as plain recordings, but {near} has DESED's layout. Name that."
+        )
+    return Layer(source, {"data": dict.fromkeys(PATH_KEYS) | {"folder": str(folder)}})
 
 
 def _anchor_paths(layer: Layer, base: Path) -> Layer:
-    for section, key in _PATHS:
-        if layer.has(section, key) and isinstance(value := layer.values[section][key], str | os.PathLike):
-            layer.values[section][key] = os.path.abspath(base / Path(value).expanduser())
+    sources = layer.values["data"]["sources"] if layer.has("data", "sources") else None
+    of_sources = product(["data"], ["sources"], sources if isinstance(sources, dict) else (), SOURCE_PATH_KEYS)
+    for *sections, key in filter(lambda path: layer.has(*path), [*_PATHS, *of_sources]):
+        if isinstance((keys := reduce(operator.getitem, sections, layer.values))[key], str | os.PathLike):
+            keys[key] = os.path.abspath(base / Path(keys[key]).expanduser())
     if layer.has("pretrained", "model"):  # a folder, or else a name
         folder = base / Path(str(layer.values["pretrained"]["model"])).expanduser()
         if any(folder.glob("*.safetensors")) or (folder / "config.json").is_file():
@@ -128,6 +142,8 @@ def merge(layers: Sequence[Layer]) -> Config:
             if isinstance(sections.get(name), dict) and isinstance(merged.get(name), dict):
                 withdrawn = {_WITHDRAWS.get(key) for key in sections[name]}
                 merged[name] = {key: value for key, value in merged[name].items() if key not in withdrawn}
+        if layer.has("training", "n_epochs") or layer.has("training", "n_steps"):  # a length that is asked for holds
+            merged = overlay(merged, {"training": {"fit_schedule": False}})
         merged = overlay(merged, _with_batch_shares(sections, merged))
     return validate(Config, merged, lambda path: describe_key(layers, path), _ADVICE)
 
@@ -173,5 +189,5 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(first: Config, second: Config) -> dict[str, tuple[Any, Any]]:
     """The keys that differ and can change a result."""
     left, right = flatten(first.as_dict()), flatten(second.as_dict())
-    keys = [key for key in left | right if key not in _WITHOUT_EFFECT | _OF_THE_DATA and key.split(".")[0] != "loggers"]
+    keys = [key for key in left | right if not re.fullmatch(f"{_WITHOUT_EFFECT}|{_OF_THE_DATA}", key)]
     return {key: (left.get(key), right.get(key)) for key in keys if left.get(key) != right.get(key)}

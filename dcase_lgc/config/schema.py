@@ -27,6 +27,7 @@ Share = Annotated[int, Field(ge=0, le=4096)]
 Samples = Annotated[int, Field(ge=16, le=65536)]
 Part = Literal["strong", "weak", "unlabelled"]
 Role = Literal["student", "teacher"]
+Purpose = Literal["training", "validation", "test"]
 PARTS: tuple[Part, ...] = ("strong", "weak", "unlabelled")
 
 
@@ -44,6 +45,7 @@ class Training(Section):
     n_steps: PositiveInt | None = None
     n_epochs_warmup: NonNegativeInt = 50
     n_steps_warmup: NonNegativeInt | None = None
+    fit_schedule: bool = True
     num_workers: NonNegativeInt = 6
     early_stop_patience: PositiveInt = 200
     accumulate_batches: PositiveInt = 1
@@ -108,7 +110,30 @@ class Scaler(Section):
         return self
 
 
+class Source(Section):
+    """Recordings, and what is known of them. With none of `labels`, `tags` and `scores`, label files lie among them."""
+
+    audio: Path
+    labels: Path | None = None
+    tags: Path | None = None
+    scores: Path | None = None
+    classes: Annotated[list[str], Field(min_length=1, max_length=MOST_CLASSES)] | None = None
+    role: Purpose = "training"
+    share: Annotated[float, Field(gt=0, le=1)] | None = None
+
+    @model_validator(mode="after")
+    def _is_clear(self) -> Self:
+        if sum(map(bool, (self.labels, self.tags, self.scores))) > 1:
+            raise ValueError("name only one of labels, tags and scores")
+        if self.role != "training" and (self.tags or self.scores or self.share):
+            raise ValueError(f"tags, scores and share are for training, not for {self.role}")
+        return self
+
+
 class Data(Section):
+    folder: Path | None = None
+    sources: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], Source | None] = {}
+    validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.2
     synth_folder: Path | None = None
     synth_folder_44k: Path | None = None
     synth_tsv: Path | None = None
@@ -139,7 +164,14 @@ class Data(Section):
     padded_seconds: PositiveFloat | None = None
     """Set where most training clips were padded: the model then only knows windows with this much audio, or less."""
 
+    @property
+    def own_sources(self) -> dict[str, Source]:
+        """All that lies outside DESED's layout."""
+        listed = {name: source for name, source in self.sources.items() if source}
+        return ({"recordings": Source(audio=self.folder)} if self.folder else {}) | listed
 
+
+SOURCE_PATH_KEYS = ("audio", "labels", "tags", "scores")
 PATH_KEYS = tuple(key for key, field in Data.model_fields.items() if field.annotation == Path | None)
 
 

@@ -1,20 +1,15 @@
 """All the splits that a job uses, checked together."""
 
-import filecmp
-import re
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
-import numpy as np
-
-from dcase_lgc.config.schema import Config
+from dcase_lgc.config.schema import Config, Part, Purpose
 from dcase_lgc.data.annotations import Annotations, collect_classes
-from dcase_lgc.data.audio import AudioFile, read_audio
-from dcase_lgc.data.splits import Split, load_split, read_split_table
-from dcase_lgc.errors import Problems, abridged, suggest
-
-_YOUTUBE_CLIP = re.compile(r"Y[\w-]{11}_[\d.]+_[\d.]+")
+from dcase_lgc.data.desed import is_present, load_split, long_ones_apart, read_split_table
+from dcase_lgc.data.overlap import Scored
+from dcase_lgc.data.sources import LoadedSource, read_source
+from dcase_lgc.data.splits import Split, join_splits
+from dcase_lgc.errors import Problems, UserError, abridged, suggest
 
 
 @dataclass(frozen=True)
@@ -26,12 +21,64 @@ class Corpus:
     def notes(self) -> list[str]:
         return [note for split in self.splits.values() for note in split.notes]
 
+    def training(self, *parts: Part) -> list[Split]:
+        return [s for part in parts for s in self.splits.values() if (s.role, s.part) == ("training", part) and s.files]
+
+    def scored(self, role: Purpose) -> Split | None:
+        """All that is for validation, or for the test, as one split."""
+        found = [split for split in self.splits.values() if split.role == role and split.is_strong]
+        return join_splits(found) if found else None
+
+    def require_labels(self) -> None:
+        """Something has to show the network an event."""
+        folders, splits = abridged({split.folder for split in self.splits.values()}), self.training("strong", "weak")
+        if not any(split.score_files or len(split.labels) for split in splits):
+            raise UserError(
+                f"{folders}: no recording to train on has a labelled event of the classes in use. Put an Audacity or "
+                "Raven label file beside some, under the recording's name; docs/own-sounds.md shows how.",
+                *self.notes,
+            )
+
 
 def gather_corpus(config: Config, names: Collection[str], problems: Problems) -> Corpus:
-    """Load what can be loaded of the named splits, and add every fault to `problems`."""
+    """Load what can be loaded of the conf's sources, and of the named splits of DESED's layout.
+
+    Every fault goes to `problems`.
+    """
+    splits, tables = _from_layout(config, names, problems)
+    sources: list[LoadedSource] = []
+    for name, source in config.data.own_sources.items():
+        with problems.gather():
+            sources.append(read_source(name, source, config, problems))
+    classes, in_layout = config.classes, {label for table in tables for label in table.labels["event_label"].unique()}
+    with problems.gather():
+        listed = [name for each in sources for name in each.source.classes or ()]
+        collect_classes([*tables, *(table for each in sources for table in each.tables)], [*listed, *classes])
+        _require_known(tables, classes)
+    covers = [each.classes(config.classes) for each in sources]
+    learned = [own for each, own in zip(sources, covers, strict=True) if each.source.role == "training"]
+    classes = classes or sorted(in_layout.union(*learned))
+    if sources:
+        splits = [split.covering(in_layout, classes) for split in splits]
+    validated = set().union(
+        in_layout if "synth_val" in names else (),
+        *(own for each, own in zip(sources, covers, strict=True) if each.source.role == "validation"),
+    )
+    validates = config.training.validation_interval or config.postprocess.filter == "tuned"
+    for each, own in zip(sources, covers, strict=True):
+        # With no class of its own, empty label files are examples of none of the classes.
+        is_alone = not (tables or each.score_files) and [s.source.role for s in sources].count(each.source.role) == 1
+        known = set(classes) if not each.source.classes and (is_alone or not own) else own
+        found = each.splits(config, known & set(classes), holds_out=bool(validates and own - validated))
+        splits += [split.covering(known, classes) for split in found]
+    if len({split.name for split in splits}) < len(splits):
+        problems.append("data.sources: a source has the name of a split in DESED's layout. Rename it.")
+    return Corpus({split.name: split for split in _without_overlap(splits, len(sources) > 0)}, classes)
+
+
+def _from_layout(config: Config, names: Collection[str], problems: Problems) -> tuple[list[Split], list[Annotations]]:
     tables: dict[str, Annotations | None] = {}
-    splits: dict[str, Split] = {}
-    classes = config.classes
+    splits: list[Split] = []
     for name in names:
         with problems.gather():
             tables[name] = read_split_table(config.data, name, problems)
@@ -42,13 +89,27 @@ def gather_corpus(config: Config, names: Collection[str], problems: Problems) ->
     for name in names:
         with problems.gather():
             split = load_split(config.data, name, tables.get(name), problems)  # without its table, to check its audio
-            splits |= {name: split} if name in tables else {}
-    with problems.gather():
-        classes = _classes(config, [table for table in tables.values() if table])
-    if "test" in splits:
-        test = _TestClips(splits["test"])
-        splits |= {name: test.left_out_of(split) for name, split in splits.items() if name not in ("test", "eval")}
-    return Corpus(splits, classes)
+            splits += long_ones_apart(split, config.data) if name in tables else []
+    return splits, [table for table in tables.values() if table]
+
+
+def _require_known(tables: Iterable[Annotations], classes: Collection[str]) -> None:
+    Problems(
+        f"{table.path}, line {row.line}: '{row.event_label}' is not one of the classes. "
+        + suggest(str(row.event_label), classes)
+        for table in tables
+        for row in table.labels.drop_duplicates("event_label").itertuples()
+        if classes and row.event_label not in classes
+    ).raise_any()
+
+
+def _without_overlap(splits: list[Split], has_sources: bool) -> list[Split]:
+    """Test audio leaves every other split, and validation audio leaves training unless the layout is all there is."""
+    rivals: dict[Purpose, tuple[Purpose, ...]] = {"test": ("training", "validation")}
+    for role, others in (rivals | {"validation": ("training",)} if has_sources else rivals).items():
+        for scored in [Scored(split) for split in splits if split.role == role and split.is_strong]:
+            splits = [scored.left_out_of(split) if split.role in others else split for split in splits]
+    return splits
 
 
 def load_corpus(config: Config, names: Collection[str]) -> Corpus:
@@ -58,54 +119,24 @@ def load_corpus(config: Config, names: Collection[str]) -> Corpus:
     return corpus
 
 
-def _classes(config: Config, tables: list[Annotations]) -> list[str]:
-    found = collect_classes(tables, config.classes)
-    if not config.classes:
-        return found
-    Problems(
-        f"{table.path}, line {row.line}: '{row.event_label}' is not one of the classes. "
-        + suggest(str(row.event_label), config.classes)
-        for table in tables
-        for row in table.labels.drop_duplicates("event_label").itertuples()
-        if row.event_label not in config.classes
-    ).raise_any()
-    return config.classes
+def load_scored(config: Config, role: Purpose) -> Split | None:
+    """The conf's test or validation split, as its training had it. None if it names no such data.
 
-
-class _TestClips:
-    """Recognises test clips elsewhere. A name alone proves nothing: many sets have a `1.wav` in each split."""
-
-    def __init__(self, test: Split) -> None:
-        self.files = test.files
-        self.sizes = {file.size for file in test.files.values()}
-        self.by_sample: dict[tuple[int, int], list[AudioFile]] = defaultdict(list)
-        for file in test.files.values():
-            self.by_sample[_sample_of(file)].append(file)
-
-    def left_out_of(self, split: Split) -> Split:
-        shared = [clip for clip, file in split.files.items() if self._holds(clip, file)]
-        if not shared:
-            return split
-        note = f"{split.name}: {len(shared)} clips are also in the test split and are left out: {abridged(shared)}."
-        return replace(split.only(split.files.keys() - shared), notes=[*split.notes, note])
-
-    def _holds(self, clip: str, file: AudioFile) -> bool:
-        if clip in self.files and (_YOUTUBE_CLIP.fullmatch(clip) or _sound_alike(file, self.files[clip])):
-            return True
-        twins = self.by_sample.get(_sample_of(file), []) if file.size in self.sizes else []
-        return any(filecmp.cmp(file.path, twin.path, shallow=False) for twin in twins)
-
-
-def _sample_of(file: AudioFile) -> tuple[int, int]:
-    with file.path.open("rb") as content:
-        content.seek(file.size // 2)
-        return file.size, hash(content.read(4096))
-
-
-def _sound_alike(first: AudioFile, second: AudioFile) -> bool:
-    """Whether two files are one recording, whatever their formats."""
-    if abs(first.seconds - second.seconds) > 0.1:
-        return False
-    one, other = (read_audio(file.path, 8000) for file in (first, second))
-    length = min(len(one), len(other))
-    return bool(one[:length] @ other[:length] > 0.95 * np.linalg.norm(one) * np.linalg.norm(other))
+    >>> load_scored(config, "validation").labels
+    """
+    data, name = config.data, "test" if role == "test" else "synth_val"
+    if role == "test":
+        sources = {key: source for key, source in data.own_sources.items() if source.role == "test"}
+        config = config.model_copy(update={"data": data.model_copy(update={"folder": None, "sources": sources})})
+    is_named = getattr(data, f"{name}_tsv") and (is_present(data, name) or not config.data.own_sources)
+    # Beside the test split, so that any clip that the two share is left out.
+    names = [each for each, is_used in ((name, is_named), ("test", is_present(data, "test"))) if is_used]
+    split = load_corpus(config, dict.fromkeys(names)).scored(role)
+    if split and not split.files:
+        where = (
+            f"none of the clips in {split.table} is in {split.folder}"
+            if split.table
+            else f"no recording in {split.folder} has labels"
+        )
+        raise UserError(f"{split.name}: {where}.")
+    return split

@@ -1,37 +1,73 @@
-"""One split of a data set: its table joined with its audio."""
+"""A split: recordings that play one part in a job, with what is known of them."""
 
-from collections.abc import Collection, Mapping
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dcase_lgc.config.schema import Data
-from dcase_lgc.data.annotations import EVENT_COLUMNS, Annotations, hard_events, read_durations, read_events, read_tags
-from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
-from dcase_lgc.errors import Problems, UserError, abridged
-
-STRONG_SPLITS = ("synth", "strong", "synth_val", "test")
+from dcase_lgc.config.schema import Part, Purpose
+from dcase_lgc.data.annotations import EVENT_COLUMNS, hard_events
+from dcase_lgc.data.audio import AudioFile
 
 
 @dataclass(frozen=True)
 class Split:
-    """`labels` holds merged events for a strong split, tags for the weak one, and no rows for the unlabelled."""
+    """`labels` holds merged events for a strong split, tags for a weak one, and no rows for an unlabelled one."""
 
     name: str
     folder: Path
     files: dict[str, AudioFile]
-    labels: pd.DataFrame
+    labels: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["clip", "event_label"]))
+    part: Part = "unlabelled"
+    role: Purpose = "training"
+    is_windowed: bool = False
+    """Whether recordings are cut into windows as `predict` does it, and not padded or cropped as official clips are."""
     durations: dict[str, float] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     soft_labels: pd.DataFrame | None = None
     """A training table's rows, if any has a confidence below 1. Unmerged and in order: a later row wins a frame."""
+    score_files: dict[str, Path] = field(default_factory=dict)
+    """Saved frame scores, which stand in for labels."""
+    covered: dict[str, list[str]] = field(default_factory=dict)
+    """The classes that a clip's labels speak of, if those aren't all."""
+    share: float | None = None
+    """Of its part of the batch."""
+    table: Path | None = None
 
     @property
     def is_strong(self) -> bool:
-        return self.name in STRONG_SPLITS
+        return self.part == "strong"
+
+    @property
+    def seconds(self) -> float:
+        return sum(file.seconds for file in self.files.values())
+
+    def with_events(self, rows: pd.DataFrame) -> "Split":
+        """Strongly labelled by a table's `rows`."""
+        rows = rows[rows["clip"].isin(self.files.keys())]
+        (events, notes), soft = hard_events(rows, self.name), None
+        if self.role == "training" and (rows["confidence"] < 1).any():
+            soft = rows.loc[rows["offset"] > rows["onset"], [*EVENT_COLUMNS, "confidence"]].drop_duplicates()
+            notes = [f"{self.name}: its confidences are soft targets."]
+        durations = {clip: file.seconds for clip, file in self.files.items()}
+        return replace(self, part="strong", labels=events, soft_labels=soft, durations=durations).noting(*notes)
+
+    def with_tags(self, rows: pd.DataFrame) -> "Split":
+        tags = rows.loc[rows["clip"].isin(self.files.keys()), ["clip", "event_label"]].drop_duplicates()
+        return replace(self, part="weak", labels=tags.sort_values(["clip", "event_label"], ignore_index=True))
+
+    def noting(self, *notes: str) -> "Split":
+        return replace(self, notes=[*self.notes, *notes])
+
+    def covering(self, classes: Collection[str], among: Sequence[str]) -> "Split":
+        known = [name for name in among if name in classes]
+        is_limited = len(known) < len(among) and self.part != "unlabelled"
+        return replace(self, covered=dict.fromkeys(self.files, known) if is_limited else {})
 
     def only(self, clips: Collection[str]) -> "Split":
         kept, soft = set(clips), self.soft_labels
@@ -40,6 +76,7 @@ class Split:
             files={clip: file for clip, file in self.files.items() if clip in kept},
             labels=self.labels[self.labels["clip"].isin(kept)].reset_index(drop=True),
             durations={clip: seconds for clip, seconds in self.durations.items() if clip in kept},
+            covered={clip: classes for clip, classes in self.covered.items() if clip in kept},
             soft_labels=None if soft is None else soft[soft["clip"].isin(kept)],
         )
 
@@ -55,91 +92,31 @@ class Split:
             rows[clip].append(tuple(row))
         return rows
 
-
-def named_paths(data: Data, name: str) -> dict[str, Path]:
-    keys = (f"{name}_folder", f"{name}_folder_44k", f"{name}_tsv")
-    return {key: path for key in keys if (path := getattr(data, key, None))}
-
-
-def is_present(data: Data, name: str) -> bool:
-    return any(path.exists() for path in named_paths(data, name).values())
+    def described_labels(self) -> object:
+        """What changes whenever its targets do."""
+        scores = [zlib.crc32(path.read_bytes()) for clip, path in self.score_files.items() if clip in self.files]
+        return (self.rows_by_clip(), self.covered, scores) if self.covered or scores else self.rows_by_clip()
 
 
-def read_split_table(data: Data, name: str, problems: Problems) -> Annotations | None:
-    if name in ("unlabeled", "eval"):
-        return None
-    path = getattr(data, f"{name}_tsv")
-    if path is None or not path.is_file():
-        raise UserError(f"data.{name}_tsv: {f'{path} does not exist' if path else 'not set'}.")
-    return read_events(path, problems, soft=True) if name in STRONG_SPLITS else read_tags(path)
-
-
-def load_split(data: Data, name: str, table: Annotations | None, problems: Problems) -> Split:
-    """Join a table with its audio; without a table, take the whole folder. Faults go to `problems`."""
-    folder, paths = choose_folder(data, name, table)
-    files = probe_all(paths, problems, f"Checking {name}")
-    if table is None:
-        return Split(name, folder, files, pd.DataFrame(columns=["clip", "event_label"]))
-    notes = []
-    if missing := [clip for clip in table.clips if clip not in paths]:
-        notes.append(f"{name}: {len(paths)} of {len(table.clips)} clips exist; missing: {abridged(missing)}.")
-    rows = table.labels[table.labels["clip"].isin(files.keys())]
-    if name not in STRONG_SPLITS:
-        tags = rows[["clip", "event_label"]].drop_duplicates().sort_values(["clip", "event_label"], ignore_index=True)
-        return Split(name, folder, files, tags, {}, missing, notes)
-    events, changes = hard_events(rows, name)
-    durations, soft = {clip: file.seconds for clip, file in files.items()}, None
-    if name in ("synth", "strong") and (rows["confidence"] < 1).any():
-        soft = rows.loc[rows["offset"] > rows["onset"], [*EVENT_COLUMNS, "confidence"]].drop_duplicates()
-        notes.append(f"{name}: its confidences are soft targets.")
-    else:
-        notes += changes
-    with problems.gather():
-        table.check_times(durations)
-    if name == "test" and files:
-        with problems.gather():
-            table.require_every_class(paths, f"audio in {folder}")
-    with problems.gather():
-        durations |= _stated_durations(getattr(data, f"{name}_dur", None), durations)
-    split = Split(name, folder, files, events, durations, missing, notes, soft)
-    # The test split keeps them for their durations, as the official recipe does.
-    return split.only(split.targets["clip"]) if data.eventless_clips == "drop" and name != "test" else split
-
-
-def choose_folder(data: Data, name: str, table: Annotations | None) -> tuple[Path, dict[str, Path]]:
-    """`X_folder` if it is complete, else `X_folder_44k`."""
-    named = {key: path for key, path in named_paths(data, name).items() if "folder" in key}
-    found = [(path, _clips_in(path, table)) for path in named.values() if path.is_dir()]
-    if not found:
-        places = " and ".join(f"data.{key}: {path} does not exist" for key, path in named.items())
-        raise UserError(f"{places or f'data.{name}_folder: not set'}.")
-    return max(found, key=lambda candidate: len(candidate[1]))
-
-
-def _clips_in(folder: Path, table: Annotations | None) -> dict[str, Path]:
-    listed = set(table.clips) if table else None
-    paths: dict[str, Path] = {}
-    for name in find_audio(folder):
-        clip = clip_id(name)
-        if listed is None or clip in listed:
-            if clip in paths:
-                raise UserError(f"{paths[clip]} and {folder / name} are both the clip '{clip}'. Keep one.")
-            paths[clip] = folder / name
-    return dict(sorted(paths.items()))
-
-
-def _stated_durations(path: Path | None, measured: dict[str, float]) -> dict[str, float]:
-    """The durations table's figures, as the official scorers are given them, where there is such a table."""
-    if path is None or not path.is_file():
-        return {}
-    stated = {clip: seconds for clip, seconds in read_durations(path).items() if clip in measured}
-    if wrong := falling_short(measured, stated) + falling_short(stated, {clip: measured[clip] for clip in stated}):
-        others = f" So too for {abridged(wrong[1:], 3)}." if wrong[1:] else ""
-        raise UserError(
-            f"{path}: {wrong[0]} is given {stated[wrong[0]]:g} s but lasts {measured[wrong[0]]:g} s.{others} "
-            "Give seconds, not milliseconds, or remove the table: durations then come from the audio."
-        )
-    return stated
+def join_splits(splits: Sequence[Split]) -> Split:
+    """Several that are scored as one. Each clip's name then starts with that of its split."""
+    if len(splits) == 1:
+        return splits[0]
+    by_clip: dict[str, Any] = {
+        key: {f"{split.name}/{clip}": value for split in splits for clip, value in getattr(split, key).items()}
+        for key in ("files", "durations", "covered")
+    }
+    return replace(
+        splits[0],
+        name="+".join(split.name for split in splits),
+        is_windowed=True,
+        labels=pd.concat(
+            [split.labels.assign(clip=f"{split.name}/" + split.labels["clip"]) for split in splits], ignore_index=True
+        ),
+        missing=[f"{split.name}/{clip}" for split in splits for clip in split.missing],
+        notes=[note for split in splits for note in split.notes],
+        **by_clip,
+    )
 
 
 def falling_short(lengths: Mapping[str, float], wanted: Mapping[str, float], frame_seconds: float = 0) -> list[str]:

@@ -3,20 +3,30 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, pairwise, starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
+from torch.utils.data import DataLoader
 
-from dcase_lgc.console import say
+from dcase_lgc.console import progress_bar, say
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import UserError
 from dcase_lgc.files import PARTIAL, cache_folder, digest
 
+_TALLY = ".done"
 
-@dataclass(frozen=True)
+Maker = Callable[[int], Iterable[np.ndarray]]
+"""Yields the records from the given one on."""
+
+
+@dataclass
 class Store:
     """`count` records in a `slot`, which holds one `version` at a time."""
 
@@ -24,6 +34,7 @@ class Store:
     version: str
     record: np.dtype
     count: int
+    title: str = "Caching"
 
     @property
     def path(self) -> Path:
@@ -31,27 +42,88 @@ class Store:
 
     @property
     def lacking_bytes(self) -> int:
-        held = sum(path.stat().st_size for path in self.path.parent.glob(f"{self.slot}-{self.version}.*"))
-        return max(0, self.count * self.record.itemsize - held)
+        held = self.count if self._is_whole() else self._count_done()
+        return (self.count - held) * self.record.itemsize
 
-    def open(self, make: Callable[[int], Iterable[np.ndarray]]) -> np.ndarray:
-        """Map the records. `make(first)` yields those that are still to be made, so a killed fill goes on."""
-        path, partial, size = self.path, self.path.with_suffix(PARTIAL), self.record.itemsize
+    def open(self, make: Maker, cuts: Sequence[int] = ()) -> np.ndarray:
+        """Map the records, once those that are lacking are made. A killed fill goes on where it was.
+
+        With `cuts`, the pieces between them are made side by side, by all the processors that torch may use.
+        """
         if not self.count:
             return np.empty(0, self.record)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f"{self.slot}.lock")):
-            if not path.is_file() or path.stat().st_size != self.count * size:
-                for stale in set(path.parent.glob(f"*{self.slot}-*")) - {partial}:
-                    stale.unlink()
-                # Plain writes: on a full disk they raise an error, where a write through a map kills the process.
-                with partial.open("ab") as file:
-                    done = file.truncate(file.tell() // size * size) // size
-                    file.writelines(record.tobytes() for record in make(done))
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(path)
-            return np.asarray(np.memmap(path, dtype=self.record, mode="r"))
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_name(f"{self.slot}.lock")):
+            if not self._is_whole():
+                self._fill(make, cuts)
+            # Held open, since another run may put a newer version in the slot.
+            self._file = self.path.open("rb")
+            weakref.finalize(self, self._file.close)
+        return self.mapped()
+
+    def mapped(self) -> np.ndarray:
+        """A map of its own. Pages that are read count as this process's memory only as long as their map lives."""
+        return np.asarray(np.memmap(self._file, self.record, "r", shape=self.count))
+
+    def _is_whole(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size == self.count * self.record.itemsize
+
+    def _count_done(self) -> int:
+        """The tally has a byte for each finished record."""
+        tally = self.path.with_suffix(_TALLY)
+        return tally.stat().st_size if tally.exists() and self.path.with_suffix(PARTIAL).exists() else 0
+
+    def _fill(self, make: Maker, cuts: Sequence[int]) -> None:
+        done, partial, tally = self._count_done(), self.path.with_suffix(PARTIAL), self.path.with_suffix(_TALLY)
+        for stale in set(self.path.parent.glob(f"*{self.slot}-*")) - ({partial, tally} if done else set()):
+            stale.unlink()
+        edges = [done, *(cut for cut in cuts if done < cut < self.count), self.count]
+        with (
+            partial.open("ab") as file,
+            tally.open("ab", 0) as marks,
+            progress_bar(self.title, self.count, done) as advance,
+        ):
+            for _ in _side_by_side(lambda piece: self._write(make, piece), list(starmap(range, pairwise(edges)))):
+                marks.write(b".")
+                advance()
+            os.fsync(file.fileno())
+        partial.replace(self.path)
+        tally.unlink()
+
+    def _write(self, make: Maker, piece: range) -> Iterator[int]:
+        # Plain writes: on a full disk they raise an error, where a write through a map kills the process.
+        with self.path.with_suffix(PARTIAL).open("r+b") as file:
+            file.seek(piece.start * self.record.itemsize)
+            for row, record in zip(piece, make(piece.start), strict=False):
+                file.write(record.tobytes())
+                file.flush()
+                yield row
+
+
+def _side_by_side(work: Callable[[range], Iterator[int]], pieces: list[range]) -> Iterator[int]:
+    """Each piece's rows in order, as they are finished."""
+    workers = min(torch.get_num_threads(), len(pieces))
+    # A checkout's data sets can't be pickled into a fresh process.
+    if workers < 2 or "fork" not in torch.multiprocessing.get_all_start_methods():
+        yield from work(range(pieces[0].start, pieces[-1].stop))
+        return
+
+    def finish(piece: Any) -> list[int] | Exception:
+        try:
+            return list(work(piece))
+        except (UserError, OSError) as error:  # as a value, which keeps its message free of a traceback
+            return error
+
+    jobs: Any = pieces
+    options: dict[str, Any] = {
+        "num_workers": workers,
+        "multiprocessing_context": "fork",
+        "generator": torch.Generator(),
+    }
+    for outcome in DataLoader(jobs, None, collate_fn=finish, prefetch_factor=8, **options):
+        if isinstance(outcome, Exception):
+            raise outcome
+        yield from outcome
 
 
 def require_room(stores: Iterable[Store]) -> None:
@@ -65,18 +137,22 @@ def require_room(stores: Iterable[Store]) -> None:
             say(f"{need}.")
 
 
-def file_stamps(split: Split) -> list[tuple[str, int, int]]:
+def file_stamps(split: Split) -> list[tuple[object, ...]]:
     """What changes whenever one of the split's files does, even if a copy kept its time of writing."""
-    return [(str(file.path), file.size, file.path.stat().st_ctime_ns + file.modified) for file in split.files.values()]
+    return [
+        (str(file.path), file.size, file.path.stat().st_ctime_ns + file.modified, file.start, file.frames)
+        for file in split.files.values()
+    ]
 
 
 def audio_checksums(split: Split) -> list[int]:
     """Of each file's content, wherever it lies. A file is read again only once the split has changed."""
 
     def read_from(first: int) -> Iterator[np.ndarray]:
-        for file in list(split.files.values())[first:]:
-            with file.path.open("rb") as content:
-                yield np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint64, count=1)
+        for path, excerpts in groupby(list(split.files.values())[first:], key=lambda file: file.path):
+            with path.open("rb") as content:
+                checksum = np.frombuffer(hashlib.file_digest(content, "sha256").digest(), np.uint64, count=1)
+            yield from (checksum for _ in excerpts)
 
     slot, version = digest("checksums", split.name, split.folder), digest(file_stamps(split))
-    return Store(slot, version, np.dtype(np.uint64), len(split.files)).open(read_from).tolist()
+    return Store(slot, version, np.dtype(np.uint64), len(split.files), f"Reading {split.name}").open(read_from).tolist()

@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 from dcase_lgc.config.loading import updated
 from dcase_lgc.config.schema import Config
-from dcase_lgc.console import progress_bar
 from dcase_lgc.data.audio import clip_id
 from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import Problems, UserError, abridged
@@ -88,7 +87,8 @@ class Rows:
         record = np.dtype([("checksum", np.uint64), ("steps", np.int64)])
         slot = digest("extracted", split.name, split.folder, config.pretrained.model, self.key)
         version = digest(stamps, self.places, config.net.embedding_size)
-        found = Store(slot, version, record, len(self.places)).open(partial(self._survey, record))
+        title = f"Checking the embeddings of {split.name}"
+        found = Store(slot, version, record, len(self.places), title).open(partial(self._survey, record))
         self.checksums: list[int] = found["checksum"].tolist()
         self.steps = config.pretrained.resolved.get("steps") or int(found["steps"][:1].sum())
         for clip, steps in zip(self.places, found["steps"].tolist(), strict=True):
@@ -134,8 +134,7 @@ class Rows:
 
     def _survey(self, record: np.dtype, first: int) -> Iterator[np.ndarray]:
         clips, size = list(self.places)[first:], self.config.net.embedding_size
-        title = f"Checking the embeddings of {self.split.name}"
-        with progress_bar(title, len(self.places), first) as advance, closing(self._each(clips)) as rows:
+        with closing(self._each(clips)) as rows:
             for clip, row in zip(clips, rows, strict=True):
                 path = self.places[clip][0]
                 if not row.any() or not np.isfinite(row).all():
@@ -147,13 +146,12 @@ class Rows:
                     )
                 checksum = int.from_bytes(hashlib.sha256(np.ascontiguousarray(row).data).digest()[:8])
                 yield np.array((checksum, row.shape[1]), record)
-                advance()
 
     def _require_same_audio(self, slot: str) -> None:
         """Dates alone prove nothing, as a copy has new ones. So compare the audio with what these rows first met."""
         now = audio_checksums(self.split)
         store = Store(slot, digest(list(self.places), self.checksums), np.dtype(np.uint64), len(now))
-        then = store.open(lambda first: [np.array(now[first:], np.uint64)]).tolist()
+        then = store.open(lambda first: np.array(now[first:], np.uint64)).tolist()
         for (clip, (path, _)), old, new in zip(self.places.items(), then, now, strict=True):
             if old != new and (audio := self.split.files[clip]).modified > path.stat().st_mtime_ns:
                 raise UserError(
@@ -174,6 +172,10 @@ def resolve_extracted(config: Config, splits: Iterable[Split]) -> Config:
 
 def _require_one_window(split: Split, config: Config) -> None:
     seconds = config.data.audio_max_len
+    if config.data.own_sources:
+        raise UserError(
+            "Extracted embeddings need DESED's layout. For other recordings, name an encoder, as whisper.yaml does."
+        )
     if long := [clip for clip, file in split.files.items() if file.seconds > (1 + _MOST_EXCESS) * seconds]:
         raise UserError(
             f"{split.folder}: {abridged(long, 3)} last well over data.audio_max_len, {seconds} s, and extracted "

@@ -74,7 +74,7 @@ class OfficialHost(Host):
             entries = [(name, *event, 1.0)[:5] for name, events in rows for event in events or nothing]
             table = pd.DataFrame(entries, columns=[*EVENT_HEADER, "confidence"])
             return _Items(strong_set(str(folder), table, **common))
-        if split.name == "weak":
+        if split.part == "weak":
             tags = [(name, _Tags(tag for (tag,) in tags)) for name, tags in rows]
             table = pd.DataFrame(tags, columns=["filename", "event_labels"])
             return _Items(self.parts["WeakSet"](str(folder), table, **common))

@@ -47,6 +47,8 @@ class Checkpoint:
     """The name of the file that defined its network, only ever shown to the user."""
     inherited: list[str] = field(default_factory=list)
     """The `outside_data` of the model that it started from."""
+    recordings: list[int] = field(default_factory=list)
+    """Checksums of the user's own labelled recordings that it was trained on."""
 
     @property
     def outside_data(self) -> list[str]:

@@ -10,7 +10,7 @@ from dcase_lgc.config.loading import Layer, merge
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.data.audio import find_audio, pad_to, read_audio
-from dcase_lgc.data.splits import named_paths
+from dcase_lgc.data.desed import named_paths
 from dcase_lgc.errors import UserError
 from dcase_lgc.features.frontend import FrontEnd
 

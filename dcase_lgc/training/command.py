@@ -18,6 +18,7 @@ from dcase_lgc.training.cluster import Cluster
 from dcase_lgc.training.device import describe_device, require_working_gpu
 from dcase_lgc.training.folder import check_folder, check_other_seeds
 from dcase_lgc.training.launch import Job, count_slots, run_side_by_side
+from dcase_lgc.training.loggers import check_loggers
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.run import run
 
@@ -50,6 +51,7 @@ def train(
     name = "+".join(Path(conf).stem for conf in confs) or "baseline"
     destination = Path(out) if out else Path("runs", f"demo-{name}" if demo else name)
     folders = _folders(destination, config, seeds)
+    check_loggers(config)
     plan = Plan.make(config, host, ranks)
     configs = {folder: updated(plan.config, {"training.seed": seed}) for seed, folder in folders.items()}
     plans = {folder: replace(plan, config=seeded) for folder, seeded in configs.items()}
@@ -76,6 +78,8 @@ def _with_data(
         return [*confs, root_layer(data), *overrides], str(data)
     named = merge(confs + overrides).data
     sources = ["the paths in the confs"] if any(getattr(named, key) for key in PATH_KEYS) else []
+    if named.own_sources:
+        return [*confs, *overrides], "the sources in the confs"
     beside_checkout = host.checkout and host.checkout / "data/dcase/dataset"
     root = os.environ.get("DESED_ROOT") or (beside_checkout if beside_checkout and beside_checkout.is_dir() else None)
     if root:
@@ -95,7 +99,10 @@ def _folders(out: Path, config: Config, seeds: Sequence[int]) -> dict[int, Path]
 
 def _describe(plan: Plan) -> None:
     hooks = [name for name, options in plan.config.hooks.items() if options is not None]
-    sizes = ", ".join(f"{name} {len(split.files)}" for name, split in plan.corpus.splits.items())
+    sizes = ", ".join(
+        f"{name} {len(split.files)}" + (f" in {split.seconds / 3600:.2f} h" if split.is_windowed else "")
+        for name, split in plan.corpus.splits.items()
+    )
     say(f"Hooks: {', '.join(hooks) or 'none'}. Classes: {len(plan.config.classes)}. Clips: {sizes}.")
     for note in plan.corpus.notes:
         say(note)

@@ -6,8 +6,10 @@ from pathlib import Path
 from dcase_lgc.config.format import FORMAT
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
+from dcase_lgc.data.splits import Split
 from dcase_lgc.errors import RunError
 from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.learning import learning_notes
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.results import Metrics
 from dcase_lgc.files import write_json
@@ -22,17 +24,34 @@ from dcase_lgc.training.tune import fit_and_store, save_validation_scores
 
 def finish(plan: Plan, folder: Path) -> None:
     last, best = Checkpoint.read(folder / results.LAST), Member.load(folder / results.BEST)
-    best = Member(best.path, replace(best.checkpoint, config=plan.config.as_dict(), cost=last.cost), plan.config)
+    best = Member(
+        best.path,
+        replace(best.checkpoint, config=plan.config.as_dict(), cost=last.cost, recordings=plan.labelled_recordings),
+        plan.config,
+    )
     if count := plan.config.training.refit_norms:
         best = with_refitted_norms(best, plan.most_real_split, plan.host, count)
     best.checkpoint.write(best.path)
-    config = _validate(plan, best, folder)
+    config, remarks = _validate(plan, best, folder)
     progress, energy = last.training["progress"], {"train": last.cost["energy"]}
     metrics: Metrics = {"format": FORMAT, "model": config.training.report}
-    if config.training.test:
-        say(f"Testing the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
-        metrics, used = _test(plan, best, config, folder)
+    if config.training.test and (split := plan.scored.get("test") or plan.scored.get("validation")):
+        action = "Testing" if split.role == "test" else "With no test split, scoring the validation split with"
+        say(f"{action} the best epoch, {progress['best_epoch']} of {progress['epoch']}.")
+        metrics, used = _test(plan, best, config, split, folder)
         energy["test"] = used.as_dict()
+        if split.role == "validation":
+            metrics["split"] = split.role
+            remarks.append("These are validation figures, which flatter: that audio chose the epoch and thresholds.")
+    else:
+        remarks += (
+            ["No labelled audio could be spared for validation, so this run has no figures."]
+            if config.training.test
+            else []
+        )
+        for remark in remarks:
+            say(remark)
+    metrics["notes"] = metrics.get("notes", []) + remarks
     write_json(folder / results.ENERGY, energy)
     about = {"demo": last.demo, "host": plan.host.name, "seed": config.training.seed, "trainings": [last.identity]}
     about |= {"best_epoch": progress["best_epoch"], "train_seconds": last.cost["seconds"], "energy": energy}
@@ -40,15 +59,18 @@ def finish(plan: Plan, folder: Path) -> None:
     results.write_metrics(folder, metrics | about | {"history": progress["history"]})
 
 
-def _validate(plan: Plan, best: Member, folder: Path) -> Config:
-    """Save the scores that `tune` works from, and tune now if the conf asks. Returns the conf to test with."""
-    if split := plan.corpus.splits.get("synth_val"):
-        save_validation_scores(predict_split([best.detector(plan.host)], split, plan.host), Reference.of(split), folder)
-    return fit_and_store([best], folder) if plan.config.postprocess.awaits_tuning else plan.config
+def _validate(plan: Plan, best: Member, folder: Path) -> tuple[Config, list[str]]:
+    """Save the scores that `tune` works from, and tune if the conf asks. Returns the conf to test with, and notes."""
+    if not (split := plan.scored.get("validation")):
+        return plan.config, []
+    raw, reference = predict_split([best.detector(plan.host)], split, plan.host), Reference.of(split)
+    save_validation_scores(raw, reference, folder)
+    config = fit_and_store([best], folder) if plan.config.postprocess.awaits_tuning else plan.config
+    return config, learning_notes(raw, reference)
 
 
-def _test(plan: Plan, best: Member, config: Config, folder: Path) -> tuple[Metrics, Energy]:
-    split, host = plan.corpus.splits["test"], plan.host
+def _test(plan: Plan, best: Member, config: Config, split: Split, folder: Path) -> tuple[Metrics, Energy]:
+    host = plan.host
     reported, *others = dict.fromkeys([config.training.report, *best.checkpoint.networks])
     with EnergyMeter() as meter:
         raw = {str(reported): predict_split([best.detector(host, reported)], split, host)}

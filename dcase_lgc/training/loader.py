@@ -1,7 +1,7 @@
 """Training batches. Each is a pure function of the seed and its number, which is what makes resuming exact."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -12,8 +12,9 @@ from dcase_lgc.config.schema import PARTS, Config, Part
 from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.hooks.batch import Batch, sizes_of
 from dcase_lgc.hosts import Host
-from dcase_lgc.hosts.clips import Clips, seeded
+from dcase_lgc.hosts.clips import UNKNOWN, Clips, seeded
 from dcase_lgc.inference.detector import batched
+from dcase_lgc.training.sampling import CoveringSampler
 
 Entry = tuple[Clips, int]
 
@@ -31,8 +32,16 @@ def derive_seed(*keys: int) -> int:
 
 
 class BatchLoader(Dataset[Batch]):
-    def __init__(self, parts: Mapping[Part, list[Entry]], config: Config, host: Host, frontend: FrontEnd) -> None:
-        self.parts, self.config, self.host, self.frontend = parts, config, host, frontend
+    def __init__(
+        self,
+        parts: Mapping[Part, list[Entry]],
+        config: Config,
+        host: Host,
+        frontend: FrontEnd,
+        sampler: CoveringSampler | None,
+    ) -> None:
+        """Without a `sampler`, the host's makes the batches."""
+        self.parts, self.config, self.host, self.frontend, self.sampler = parts, config, host, frontend, sampler
         self.world = World()
         self.shares = {part: share for part, share in zip(PARTS, config.training.batch_size, strict=True) if share}
         self.entries = [entry for part in self.shares for entry in parts[part]]
@@ -48,11 +57,14 @@ class BatchLoader(Dataset[Batch]):
     def _plan(self, epoch: int) -> list[list[int]]:
         if not self._planned or self._planned[0] != epoch:
             seed = derive_seed(self.config.training.seed, epoch)
-            generator = torch.Generator().manual_seed(seed)
-            samplers = [RandomSampler(range(len(self.parts[part])), generator=generator) for part in self.shares]
-            with seeded([seed]):
-                self._planned = epoch, [list(b) for b in self.host.batch_sampler(samplers, list(self.shares.values()))]
+            self._planned = epoch, self.sampler.epoch(seed) if self.sampler else self._hosts_epoch(seed)
         return self._planned[1]
+
+    def _hosts_epoch(self, seed: int) -> list[list[int]]:
+        generator = torch.Generator().manual_seed(seed)
+        samplers = [RandomSampler(range(len(self.parts[part])), generator=generator) for part in self.shares]
+        with seeded([seed]):
+            return [list(batch) for batch in self.host.batch_sampler(samplers, list(self.shares.values()))]
 
     def __getitem__(self, number: int) -> Batch:
         """This rank's slice of each part of batch `number`, counted from the start of the run."""
@@ -73,4 +85,6 @@ class BatchLoader(Dataset[Batch]):
             for clips, run in groupby(entries, key=lambda entry: entry[0])
         ]
         inputs, labels, _ = Windows.join(runs)
-        return Batch(inputs.pop("mel"), labels, labels.amax(2), sizes, others=inputs, kinds=self.frontend.kinds)
+        tags, known = labels.amax(2), labels != UNKNOWN
+        batch = Batch(inputs.pop("mel"), labels.relu(), tags.relu(), sizes, others=inputs, kinds=self.frontend.kinds)
+        return replace(batch, known_frames=batch.known_frames & known, known_clips=batch.known_clips & known.all(2))

@@ -73,15 +73,15 @@ def _tune(earlier: Result, staged: Path, data: PathLike | None, baseline: PathLi
         if model == metrics["model"] or (folder / "scores" / model).exists()
     }
     if data or not (folder / results.VALIDATION).is_dir():
-        system, split = load_system_and_split([folder], "synth_val", data, baseline)
+        system, split = load_system_and_split([folder], "validation", data, baseline)
         if split.labels.empty:
-            raise UserError(f"synth_val: {split.folder} has no event, so there is nothing to fit.")
+            raise UserError(f"{split.name}: {split.folder} has no event, so there is nothing to fit.")
         save_validation_scores(predict_split(system.detectors, split, system.host), Reference.of(split), staged)
     write_json(staged / results.UNTUNED_METRICS, metrics)
     config = fit_and_store(members, folder, staged)
     if raw:
         reference = replace(earlier.reference(), missing=metrics["clips"]["missing"])
-        metrics = metrics | score_models(raw, reference, config, {}, staged)
+        metrics = metrics | score_models(raw, reference, config, {}, staged) | {"notes": metrics["notes"]}
     results.write_metrics(staged, metrics)
     return Result(folder, metrics)
 
@@ -91,7 +91,9 @@ def _test_scores(earlier: Result, model: str, staged: Path, data: PathLike | Non
     if not data or reference.durations.keys() <= find_score_files(saved).keys():
         return read_own_scores(saved, reference)
     role = {} if model == "ensemble" else {"training.report": model}
-    system, split = load_system_and_split([earlier.folder], "test", data, baseline, settings=role)
+    system, split = load_system_and_split(
+        [earlier.folder], earlier.metrics.get("split", "test"), data, baseline, settings=role
+    )
     if Reference.of(split).fingerprint != reference.fingerprint:
         raise UserError(f"{saved} lacks scores, and {data} has another test split than the one that was scored.")
     raw = predict_split(system.detectors, split, system.host)

@@ -1,6 +1,7 @@
-"""Validation on `synth_val` and the held-out weak clips."""
+"""Validation on strongly labelled recordings, and on held-out weak ones."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,15 +44,18 @@ class Validator:
     def _on_weak_clips(self, detector: Detector, world: World) -> dict[str, float]:
         if not self.weak:
             return {}
-        clips, indices = self.weak[0][0], [index for _, index in self.weak]
-        predicted, tags = _predict(detector, clips, indices, world), clips.split.rows_by_clip()
-        true = np.array([[(name,) in tags[clip] for name in self.config.classes] for clip in predicted])
-        return {"weak_f1": tagging_f1(np.array([one.tags for one in predicted.values()]) > DECISION_THRESHOLD, true)}
+        found, true = [], []
+        for clips, entries in groupby(self.weak, key=lambda entry: entry[0]):
+            tags = clips.split.rows_by_clip()
+            for clip, output in _predict(detector, clips, [index for _, index in entries], world).items():
+                found.append(output.tags > DECISION_THRESHOLD)
+                true.append([(name,) in tags[clip] for name in self.config.classes])
+        return {"weak_f1": tagging_f1(np.array(found), np.array(true))}
 
     def _on_strong_clips(self, detector: Detector, world: World) -> dict[str, float]:
         if not self.strong or not self.counter:
             return {}
-        raw = detector.scores(_predict(detector, self.strong, range(len(self.strong)), world))
+        raw = detector.scores(_predict(detector, self.strong, range(len(self.strong.split.files)), world))
         scores = postprocess(raw, choose_rules(self.config, raw, self.event_seconds))
         decisions, *points = decode(scores, [DECISION_THRESHOLD, *self.config.training.val_thresholds])
         return {

@@ -174,7 +174,7 @@ def test_a_model_trained_on_padded_clips_predicts_on_padded_windows(own_data, tm
 def test_a_clip_that_is_barely_too_long_is_cached(own_data, baseline):
     barely, far = audio_of(own_data, "synth")[:2]
     rewrite([barely], lambda audio: np.r_[audio, 0.01])
-    rewrite([far], lambda audio: np.tile(audio, 2))
+    rewrite([far], lambda audio: np.r_[audio, audio[: len(audio) // 4]])
     plan = plan_tiny(data=own_data, baseline=baseline)
     assert Clips(plan.corpus.splits["synth"], FrontEnd(plan.config), plan.host).is_cached[:3].tolist() == [
         True,

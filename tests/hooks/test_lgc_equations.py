@@ -68,7 +68,9 @@ def test_a_class_without_prototypes_is_no_rival():
 def test_anchors_are_doubted_frames_without_strong_labels():
     confident = tensor([[True, False]] * 3 + [[False, False]])
     student = tensor([[0.4, 0.9], [0.6, 0.1], [0.4, 0.9], [0.1, 0.1]])
-    assert select_anchors(confident, student, tensor([False, False, True, False]), 0.5).tolist() == [
+    assert select_anchors(
+        confident, student, tensor([[False, True], [False, False], [True, False], [False, False]]), 0.5
+    ).tolist() == [
         True,
         False,
         False,

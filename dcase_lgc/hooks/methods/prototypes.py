@@ -39,9 +39,9 @@ def moved(prototypes: Tensor, sums: Tensor, counts: Tensor, momentum: float) -> 
     return torch.where(counts[..., None] > 0, F.normalize(centroids.lerp(prototypes, momentum), dim=2), prototypes)
 
 
-def select_anchors(confident: Tensor, student: Tensor, is_strong: Tensor, doubt: float) -> Tensor:
+def select_anchors(confident: Tensor, student: Tensor, known: Tensor, doubt: float) -> Tensor:
     """Selective anchor sampling: frames without strong labels where the student doubts what the teacher is sure of."""
-    return ~is_strong & (confident & (student < doubt)).any(1)
+    return (confident & ~known & (student < doubt)).any(1)
 
 
 def global_consistency(
@@ -135,8 +135,9 @@ class PrototypeContrast(Hook):
         confident = (self._rows(cut(step.main.teacher.frames)) > options.confident) & self.ready
         anchors = confident.any(1)
         if options.selective:
-            is_strong = view.batch.known_frames.any(1).flatten()
-            anchors = select_anchors(confident, self._rows(view.student.frames), is_strong, options.doubt)
+            known = view.batch.known_frames.transpose(1, 2).flatten(0, 1)
+            known = torch.cat([known, known.all(1, keepdim=True)], dim=1) if options.background else known
+            anchors = select_anchors(confident, self._rows(view.student.frames), known, options.doubt)
         step.log("prototypes/anchor_share", anchors.float().mean())
         step.log("prototypes/classes_ready", self.ready.sum().float())
         features = self.project(view.student.features, teacher=False)
