@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dcase_lgc.inference.predict import Predictor as Predictor
     from dcase_lgc.plugins import load_plugin as load_plugin
     from dcase_lgc.reports.compare import compare as compare
+    from dcase_lgc.reports.error_analysis import analyse_errors as analyse_errors
     from dcase_lgc.reports.inspection import inspect as inspect
     from dcase_lgc.reports.package_check import check_submission as check_submission
     from dcase_lgc.reports.ranking import sweep as sweep
@@ -31,6 +32,7 @@ _HOMES = {
     "Predictor": "inference.predict",
     "RunError": "errors",
     "UserError": "errors",
+    "analyse_errors": "reports.error_analysis",
     "check_data": "data.check",
     "check_submission": "reports.package_check",
     "compare": "reports.compare",

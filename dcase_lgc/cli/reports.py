@@ -1,4 +1,4 @@
-"""`dcase-lgc compare`, `inspect` and `submit`."""
+"""`dcase-lgc compare`, `errors`, `inspect` and `submit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -48,6 +48,29 @@ def compare(
     for table in found.tables:
         table.print()
     say(f"Wrote {out / PAGE}")
+
+
+def errors(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Runs or result folders. Each is set against the first.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="For errors.html and errors.tsv.")],
+    split: Split = None,
+    data: Annotated[
+        Path | None, Option(metavar="ROOT", help="Where the runs' audio lies now, or other data to judge them on.")
+    ] = None,
+    baseline: Baseline = None,
+    plugins: Plugins = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Sort a run's mistakes by kind, with the worst to look at and listen to."""
+    from dcase_lgc.reports.error_analysis import PAGE, ROWS
+
+    with stopping_cleanly("Nothing was written."):
+        found = dcase_lgc.analyse_errors(*runs, out=out, split=split, data=data, baseline=baseline, overwrite=overwrite)
+    for table in found.tables:
+        table.print()
+    say(f"Wrote {out / PAGE} and {ROWS}")
 
 
 def inspect(

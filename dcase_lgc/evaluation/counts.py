@@ -18,7 +18,7 @@ from dcase_lgc.evaluation.intervals import Floats, Indices, Intervals, overlappi
 from dcase_lgc.evaluation.reference import Reference
 
 
-class _Events(NamedTuple):
+class Events(NamedTuple):
     clip: Indices
     label: Indices
     onset: Floats
@@ -35,7 +35,7 @@ class _Events(NamedTuple):
 class _Overlaps(NamedTuple):
     """One entry of the last three for each detection and true event that share time."""
 
-    found: _Events
+    found: Events
     found_index: Indices
     true_index: Indices
     seconds: Floats
@@ -52,12 +52,12 @@ class Counter:
         self.true_counts = self._tally(self.true.clip, self.true.label)
         self.true_seconds = self._tally(self.true.clip, self.true.label, self.true.length)
 
-    def _arrays(self, events: pd.DataFrame) -> _Events:
+    def _arrays(self, events: pd.DataFrame) -> Events:
         clip = self.clips.get_indexer(pd.Index(events["clip"]))
         label = self.classes.get_indexer(pd.Index(events["event_label"]))
         onset, offset = events["onset"].to_numpy(float), events["offset"].to_numpy(float)
         known = (clip >= 0) & (label >= 0)
-        return _Events(clip[known], label[known], onset[known], offset[known])
+        return Events(clip[known], label[known], onset[known], offset[known])
 
     def _tally(
         self, clips: Indices, columns: Indices, amounts: Floats | None = None, width: int = 0
@@ -65,7 +65,7 @@ class Counter:
         amounts = np.ones(len(clips)) if amounts is None else amounts
         return sparse.csr_array((amounts, (clips, columns)), shape=(len(self.clips), width or len(self.classes)))
 
-    def _overlaps(self, events: pd.DataFrame, true: _Events) -> _Overlaps:
+    def _overlaps(self, events: pd.DataFrame, true: Events) -> _Overlaps:
         found = self._arrays(events)
         f, t = overlapping_pairs(found.intervals(), true.intervals())
         shared = np.minimum(found.offset[f], true.offset[t]) - np.maximum(found.onset[f], true.onset[t])
@@ -93,14 +93,19 @@ class Counter:
         hits, false, _ = self._judge(self._overlaps(events, self.true), criteria.INTERSECTION)
         return F1Counts(hits, false, self.true_counts)
 
-    def event_f1(self, events: pd.DataFrame) -> "F1Counts":
+    def match(self, events: pd.DataFrame) -> tuple[Events, Indices]:
+        """The detections, and for each the true event that it is paired with by event F1's collars, or -1."""
         found, true = self._arrays(events), self.true
         f, t = overlapping_pairs(found.intervals(), true.intervals(COLLAR_SECONDS))
         offset_collar = np.maximum(COLLAR_SECONDS, criteria.COLLAR_SHARE_OF_LENGTH * true.length[t])
         onset_gap, offset_gap = abs(found.onset[f] - true.onset[t]), abs(found.offset[f] - true.offset[t])
         close = (found.label[f] == true.label[t]) & (onset_gap <= COLLAR_SECONDS) & (offset_gap <= offset_collar)
         graph = sparse.csr_array((np.ones(close.sum()), (f[close], t[close])), shape=(len(found.clip), len(true.clip)))
-        hit = sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column") >= 0
+        return found, sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column")
+
+    def event_f1(self, events: pd.DataFrame) -> "F1Counts":
+        found, partners = self.match(events)
+        hit = partners >= 0
         hits, false = (self._tally(found.clip[chosen], found.label[chosen]) for chosen in (hit, ~hit))
         return F1Counts(hits, false, self.true_counts)
 

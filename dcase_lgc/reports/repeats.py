@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from dcase_lgc.data.annotations import read_events
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.consistency import read_own_scores
 from dcase_lgc.evaluation.counts import Counts
 from dcase_lgc.evaluation.criteria import METRIC_TITLES
+from dcase_lgc.evaluation.label_sets import listed_clips, namesakes
 from dcase_lgc.evaluation.outputs import Outputs, measure
 from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference
@@ -73,7 +73,9 @@ def on_validation(result: Result, *, exact: bool = True) -> Repeat:
 
 def shares_clips(result: Result, table: Path) -> bool:
     result.require_test_figures()
-    return not result.reference().durations.keys().isdisjoint(read_events(table).clips)
+    listed, own = set(listed_clips(table)), {*result.reference().durations}
+    own |= {clip.rpartition("@")[0] for clip in own}  # a labelled part is named after its recording
+    return bool(listed & own or namesakes(own, listed))
 
 
 def _event_seconds(result: Result) -> dict[str, float]:
@@ -126,14 +128,14 @@ class Ground:
             raise UserError(
                 f"{table}: none of its clips is in {result.folder}'s test split. Name their audio with --audio DIR."
             )
-        config, durations = result.applied_config(), self.durations
+        config, own = result.applied_config(), result.folder / results.DURATIONS
+        durations = self.durations or (own if own.exists() and table.is_file() else None)
         if (scores := results.scores_folder(result.folder, result.metrics["model"], raw=False)).is_dir():
-            saved = load_scores(scores, table, durations or result.folder / results.DURATIONS, config, filtered=False)
+            saved = load_scores(scores, table, durations, config, filtered=False)
             saved = replace(saved, outputs=saved.outputs.with_thresholds(result.class_thresholds()))
         else:
             name = results.DETECTIONS if result.metrics["thresholds"] else results.DECISIONS
-            own = result.folder / results.DURATIONS
-            saved = load_detections(result.folder / name, table, durations or (own if own.exists() else None))
+            saved = load_detections(result.folder / name, table, durations)
         metrics = saved.metrics(config) | {key: result.metrics[key] for key in ("model", "postprocess")}
         return _rescored(result, metrics, saved.reference, saved.outputs)
 

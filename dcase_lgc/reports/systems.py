@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dcase_lgc.config.loading import differences
 from dcase_lgc.config.schema import Config
-from dcase_lgc.data.annotations import read_events
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
+from dcase_lgc.evaluation.label_sets import listed_clips
 from dcase_lgc.evaluation.outputs import find_operating_points
 from dcase_lgc.evaluation.results import Metrics, Result
 from dcase_lgc.evaluation.saved import load_detections, load_scores
@@ -82,7 +82,7 @@ def load_systems(paths: Sequence[Path], ground: Ground, names: Sequence[str] = (
             # On the same clips, the runs' own durations keep all systems in one table.
             lender, lent = next(iter(systems.values())).repeats[0].reference, Path(scratch, results.DURATIONS)
             lender.write(Path(scratch))
-            if lent.exists() and set(read_events(ground.reference).clips) <= lender.durations.keys():
+            if lent.exists() and set(listed_clips(ground.reference)) <= lender.durations.keys():
                 durations = lent
         return [systems.get(path) or _foreign(titles[path], path, ground.reference, durations) for path in paths]
 

@@ -101,8 +101,8 @@ def _latex_sign(sign: str) -> str:
     """As pdfLaTeX sets it with no package. What it has no glyph for is left to XeLaTeX and LuaLaTeX."""
     if sign in _LATEX or not sign.isprintable():
         return _LATEX.get(sign, " ")
-    letter, *accents = unicodedata.normalize("NFD", sign)
-    if sign in _NATIVE or (letter.isascii() and sign < "\u017f" and "\N{COMBINING OGONEK}" not in accents):
+    parts = unicodedata.normalize("NFD", sign)
+    if sign in _NATIVE or (parts[0].isascii() and sign < "\u017f" and "\N{COMBINING OGONEK}" not in parts):
         return sign
     return rf"{{\ifdefined\Umathchar {sign}\else U+{ord(sign):04X}\fi}}"
 

@@ -144,8 +144,13 @@ def check_loggers(config: Config) -> dict[str, _Options]:
 
 def make_loggers(config: Config, folder: Path) -> list[Logger]:
     """The loggers of the run in `folder`, which go on where they were if it is resumed. Only the first rank has any."""
+    return _open_loggers(config, folder) or []
+
+
+@rank_zero_only
+def _open_loggers(config: Config, folder: Path) -> list[Logger]:
     loggers = []
-    for name, options in () if rank_zero_only.rank else check_loggers(config).items():
+    for name, options in check_loggers(config).items():
         try:
             loggers.append(options.logger(config, folder))
             getattr(loggers[-1], "experiment", None)  # opens it

@@ -31,7 +31,7 @@ def _listen(jobs: SimpleQueue[Job]) -> None:
     os._exit(1)
 
 
-def _work(job: Job, cluster: Cluster) -> None:
+def work(job: Job, cluster: Cluster) -> None:
     set_voice(f"[{job.label}] ", quiet=cluster.world.rank > 0)
     for file in job.plugins:
         if Path(file) not in LOADED:
@@ -50,7 +50,7 @@ def main() -> None:
         gc.freeze()  # each collection would otherwise walk through all that was imported
         while True:
             try:
-                _work(jobs.get(), cluster)
+                work(jobs.get(), cluster)
             except Exception as error:
                 cause = str(error) if isinstance(error, UserError | RunError) else repr(error)
                 print(json.dumps({"cause": cause}), file=answers)
