@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,8 @@ from dcase_lgc.files import plain
 
 LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann", ".lab", ".json")
 _LABEL_FOLDER = re.compile(r"(?!.*(predict|detect|found)).*(label|anno|selection|meta|truth|reference)", re.IGNORECASE)
+_PROSE_NAME = re.compile(r"read.?me|licen[cs]e|changelog|citation", re.IGNORECASE)
+_ROW = re.compile(rb'(^|[\t;,|])"?\d[\d.:]*"?[\t;,| ]+"?\d|\.\w{3,4}"?[\t;,|]\S', re.MULTILINE)
 _LATE_SECONDS = 1
 _MOST_FILES_NOTED = 10
 
@@ -49,20 +52,26 @@ def read_labels(
     """`read_folder_labels` for recordings of these `durations`. With none, clips go by what the label files say."""
     recordings = None if durations is None else Recordings(durations)
     paths, notes = _find_label_files(folder, recordings)
-    events, tags, others = [], [], []
+    events, tags, others, causes = list[Annotations](), list[Annotations](), [], []
     for path in paths:
-        with problems.gather():
-            place = PurePosixPath(plain(path.parent.relative_to(folder).as_posix()))
-            table = _read_any(path, problems, soft=soft, is_expected=bool(recordings and recordings.own(path, place)))
-            if table is None or _is_stray_blank(table, place, recordings):
-                others.append(path)
-            elif "onset" in table.labels:
-                events.append(recordings.join(table, place, problems) if recordings else _placed(table, place))
-            elif recordings:
-                tags.append(recordings.join(table, place, problems))
+        place, table = PurePosixPath(plain(path.parent.relative_to(folder).as_posix())), None
+        is_expected = bool(recordings and recordings.own(path, place))
+        try:
+            table = _read_any(path, problems, soft=soft) if is_expected or not _PROSE_NAME.match(path.name) else None
+        except OtherKindError as error:
+            causes += [str(error)] * is_expected
+        except UserError as error:
+            if is_expected or _has_rows(path):
+                problems.extend(error.problems)
+                continue
+        if table is None or _is_stray(table, place, recordings):
+            others.append(path)
+        else:
+            joined = recordings.join(table, place, problems) if recordings else _placed(table, place)
+            (events if "onset" in table.labels else tags).append(joined)
     events = _without_rivals(with_a_class([table for table in events if table.clips]), problems, notes)
     if others:
-        notes.append(f"Not label files, so left out: {abridged(others)}.")
+        notes.append(f"Not label files, so left out: {abridged(others)}." + "".join(f" {c}" for c in causes[:1]))
     if not any(len(table.labels) for table in events) and (points := [t.path for t in events if t.unclear]):
         problems.append(f"{abridged(points, 4)}: only point labels. Label each event as a region, from start to end.")
     marked = marked_parts(events, durations or {})
@@ -233,25 +242,28 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
             yield Path(parent), sorted(name for name in names if not name.startswith("."))
 
 
-def _read_any(path: Path, problems: Problems, *, soft: bool, is_expected: bool) -> Annotations | None:
-    """Events or tags, or None for another kind of file. One that `is_expected` to hold labels may not be garbled."""
+def _read_any(path: Path, problems: Problems, *, soft: bool) -> Annotations:
+    """Events, or else tags."""
     try:
         return read_label_file(path, problems, soft=soft)
     except OtherKindError:
-        try:
+        with suppress(OtherKindError):
             return read_tags(path)
-        except OtherKindError:
-            return None
-    except UserError as error:
-        if is_expected or "not a text file" not in str(error):
-            raise
-        return None
+        raise
 
 
-def _is_stray_blank(table: Annotations, place: PurePosixPath, recordings: Recordings | None) -> bool:
+def _has_rows(path: Path) -> bool:
+    """A sentence with the words start and end, or file and label, passes for a header, but has no rows below it."""
+    with path.open("rb") as file:
+        return bool(_ROW.search(file.read(2**16).replace(b"\0", b"")))
+
+
+def _is_stray(table: Annotations, place: PurePosixPath, recordings: Recordings | None) -> bool:
     """An empty file says "no events" only if it is named after a recording. Otherwise it may be an empty log."""
     if not table.clips:
         return True
+    if "onset" not in table.labels:  # likewise, only what names a recording is a table of tags
+        return not (recordings and any(recordings.matches(clip, place) for clip in table.clips))
     is_blank = not table.names_clips and not (len(table.labels) or table.marks or table.unclear)
     return is_blank and recordings is not None and not recordings.own(table.path, place)
 

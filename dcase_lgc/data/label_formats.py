@@ -99,8 +99,8 @@ def _json_rows(path: Path, text: str) -> Rows:
     try:
         events = [(name, event) for name, found in json.loads(text).items() for event in found or nothing]
         onsets, offsets = (np.array([float(event[key]) for _, event in events]) for key in ("onset", "offset"))
-        labels = [str(event["event_label"]) for _, event in events]
-    except (ValueError, TypeError, KeyError, RecursionError):
+        labels = [event["event_label"].strip() for _, event in events]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise OtherKindError(f"{path}: not JSON as predict writes it, with a list of events for each file.") from None
     return Rows(list(range(1, len(events) + 1)), [name for name, _ in events], onsets, offsets, labels)
 
@@ -109,9 +109,11 @@ def _table_rows(table: Table, soft: bool) -> Rows:
     file = "filename" if table.has("filename") else _audio_column(table)
     times = [table.position(name) for name in ("onset", "offset")]
     others = [name for position, name in enumerate(table.header) if position not in times and name != file]
-    is_plain = any(map(table.has, _LABEL_HEADINGS)) or not (others or file)
-    words = [name for name in others if table.is_remarks(table.position(name))]
-    if not is_plain and (table.is_remarks(times[0]) or all(map(_NO_CLASS.fullmatch, words))):
+    words = [name for name in others if _has_words(table, name)]
+    has_class = any(map(table.has, _LABEL_HEADINGS)) or not all(map(_NO_CLASS.fullmatch, words))
+    is_log = table.is_remarks(times[0]) and not table.has("event_label")
+    is_prose = not table.lines and any(map(_TIME.match, table.header))
+    if is_log or is_prose or (not has_class and (others or file)):
         raise OtherKindError(f"{table.path}: no header line names the columns onset, offset, event_label.")
     labels, notes = _labels(table, words)
     # Rows that have passed a threshold are decisions, however low their scores.
@@ -128,6 +130,10 @@ def _table_rows(table: Table, soft: bool) -> Rows:
     )
 
 
+def _has_words(table: Table, name: str) -> bool:
+    return any(parse_number(cell) is None for cell in set(table.text(name)))
+
+
 def _audio_column(table: Table) -> str | None:
     columns = zip(table.header, table.columns, strict=True)
     return next((name for name, cells in columns if cells and all(map(_is_audio, cells))), None)
@@ -140,10 +146,10 @@ def _is_audio(cell: str) -> bool:
 def _labels(table: Table, others: Iterable[str]) -> tuple[list[str], list[str]]:
     """The classes, from the column with the likeliest heading or else the only one of `others` that can hold them."""
     known = [table.header[table.position(name)] for name in _LABEL_HEADINGS if table.has(name)]
-    if table.has("event_label") and sum(map(bool, known)) == 1:
+    if table.has("event_label") and (any(table.text("event_label")) or not known[1:]):
         return table.text("event_label"), []
     rest = [name for name in others if not _NO_CLASS.fullmatch(name) and not _REMARKS.fullmatch(name)]
-    words = [name for name in rest if table.is_remarks(table.position(name))]
+    words = [name for name in rest if _has_words(table, name)]
     remarks = [name for name in others if _REMARKS.fullmatch(name)]
     filled = [name for name in known or words or rest or remarks if any(table.text(name))]
     if known and not filled:
@@ -154,7 +160,7 @@ def _labels(table: Table, others: Iterable[str]) -> tuple[list[str], list[str]]:
         )
     if not filled:
         return [""] * len(table.lines), []
-    is_open = filled[0].casefold() != "event_label" and (filled[1:] or (known and filled[0] not in known))
+    is_open = filled[1:] or (known and filled[0] not in known)
     note = f"the classes are taken from the column {filled[0]}. For another, rename that one Label."
     return table.text(filled[0]), [note] if is_open else []
 
@@ -238,7 +244,7 @@ def _may_be_a_sequence(filenames: list[str], onsets: Floats) -> bool:
     return len(ranges) > 1 and all(one[1] < other[0] for one, other in pairwise(sorted(ranges.values())))
 
 
-def unquoted(cell: str) -> str:
+def _unquoted(cell: str) -> str:
     """Audacity quotes nothing, so only a cell that a spreadsheet may have quoted as a whole loses its quotes."""
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
@@ -247,7 +253,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
     if delimiter == " ":
         return line.split()
     if delimiter == "\t":
-        return [unquoted(cell.strip()) for cell in line.split("\t")]
+        return [_unquoted(cell.strip()) for cell in line.split("\t")]
     return [cell.strip() for cell in next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter))]
 
 
@@ -258,7 +264,8 @@ def _layout(line: str) -> tuple[str, int] | None:
         for lead in (1, 2) if cells and _is_audio(cells[0]) else (0,):
             if len(cells) >= lead + 2 and all(map(_TIME.fullmatch, cells[lead : lead + 2])):
                 return delimiter, lead
-    return None
+    # A clip's id without a suffix passes only in the plainest form, lest a recorder's log be taken for labels.
+    return ("\t", 1) if re.fullmatch(r"[^\t]+(\t\d+(\.\d+)?){2}\t[^\t\d][^\t]*(\t[\d.]+)?", line) else None
 
 
 def _headerless_table(path: Path, text: str) -> Table:
@@ -277,9 +284,8 @@ def _headerless_table(path: Path, text: str) -> Table:
     titles = {number: cells for number, cells in above.items() if not (lead and _is_audio(cells[0]))}
     # A title is one cell of words. Anything else above the rows is an unknown header, or a faulty row.
     is_headed = any(any(cells[1:]) and delimiter != " " for cells in titles.values())
-    if (lines and not layout) or (
-        is_headed and not any(_TIME.match(cells[lead:][0]) for cells in titles.values() if cells[lead:])
-    ):
+    has_time = any(_TIME.fullmatch(cell) for cells in titles.values() for cell in cells[lead : lead + 2])
+    if (lines and not layout) or (is_headed and not has_time):
         raise OtherKindError(
             f"{path}: no header line names the columns onset and offset, and its rows aren't [file] onset offset "
             f"label. {opening(text)}"
@@ -289,7 +295,7 @@ def _headerless_table(path: Path, text: str) -> Table:
     if delimiter == " ":
         rows = {number: _with_whole_label(cells, lead + 2) for number, cells in rows.items()}
     header = [*["filename", "scene"][:lead], "onset", "offset", "event_label"]
-    refuse_lines(path, _misplaced_labels(rows, len(header), delimiter))
+    refuse_lines(path, _misplaced_labels(rows, lines, len(header), delimiter))
     columns = [tuple("".join(cells[at : at + 1]) for cells in rows.values()) for at in range(len(header) + 1)]
     if any(columns[-1]) and _are_shares(columns[-1]):
         header.append("confidence")
@@ -299,13 +305,17 @@ def _headerless_table(path: Path, text: str) -> Table:
 def _with_whole_label(cells: list[str], start: int) -> list[str]:
     """Between spaces, a label is all the words up to a closing confidence."""
     end = len(cells) - (len(cells) > start + 1 and bool(re.fullmatch(r"[01][.,]\d+", cells[-1])))
-    return [*cells[:start], unquoted(" ".join(cells[start:end])), *cells[end:]]
+    return [*cells[:start], _unquoted(" ".join(cells[start:end])), *cells[end:]]
 
 
-def _misplaced_labels(rows: dict[int, list[str]], width: int, delimiter: str) -> Iterable[tuple[int, str]]:
+def _misplaced_labels(
+    rows: dict[int, list[str]], raw: dict[int, str], width: int, delimiter: str
+) -> Iterable[tuple[int, str]]:
     for line, cells in rows.items():
         rest = [cell for cell in cells[width:] if cell]
-        if rest and _TIME.fullmatch(cells[width - 1]) and (delimiter == "," or not _are_shares(rest)):
+        if any(cell.startswith('"') and cell.count('"') % 2 for cell in raw[line].split("\t")) and delimiter == "\t":
+            yield line, "a quote is never closed"
+        elif rest and _TIME.fullmatch(cells[width - 1]) and (delimiter == "," or not _are_shares(rest)):
             yield line, f"'{cells[width - 1]}' stands where the label should; add a header line that names the columns"
         elif rest and delimiter in ",;" and width == 3 and not _are_shares(rest):
             yield line, f"more cells than onset, offset and label; quote a label that holds {delimiter!r}"

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from dcase_lgc.data.annotations import CONFIDENCE_CUT, EVENT_HEADER
-from dcase_lgc.data.label_formats import unquoted
 from dcase_lgc.data.tables import format_table
 
 # Raven's own detectors call it Score too. A column named Confidence would be read back as soft labels.
@@ -25,7 +24,7 @@ def audacity_track(events: pd.DataFrame, *, confidence: bool = False) -> str:
     lines = []
     for onset, offset, label, score in _rows(events):
         text = f"{label} ({score:.2f})" if confidence else label
-        text = text if unquoted(text) == text else '"' + text.replace('"', '""') + '"'
+        text = '"' + text.replace('"', '""') + '"' if text.startswith('"') else text
         lines.append(f"{onset:.6f}\t{offset:.6f}\t{text}\n")
     return "".join(lines)
 

@@ -65,6 +65,7 @@ FORMS = {
     "commas": "1.5,2.25,big dog\n",
     "semicolons": '1,5;2,25;"big dog"\n',
     "TUT, file": tabbed("a.wav|1.5|2.25|big dog"),
+    "TUT, no suffix": tabbed("a|1.5|2.25|big dog"),
     "TUT, scene": tabbed("a.wav|city center|1.5|2.25|big dog|mixture|a"),
     "TUT, header": tabbed("filename|scene_label|event_onset|event_offset|event_label", "a.wav|home|1.5|2.25|big dog"),
     "header, one recording": "label,onset_s,offset_s\nbig dog,1.5,2.25\n",
@@ -102,6 +103,9 @@ def test_a_confidence_needs_no_header(read, text):
         ("1.5,2.5,Dog, big\n", "line 1: more cells"),
         (tabbed("0:01|0:02|Dog"), "line 1: '0:01' in column onset"),
         (tabbed("1.x|2|Dog", DOG), "line 1: '1.x' in column onset"),
+        (tabbed("about 1|2|Dog", DOG), "line 1: 'about 1' in column onset"),
+        ('a.wav\t1\t2\t"big\ndog"\n', "line 1: a quote is never closed"),
+        ('# mine\n{"a.wav": [{"onset": 1, "offset": 2, "event_label": "Dog"}]}', "no header line"),
         (tabbed("1.5|Dog", DOG), "line 1: 'Dog' in column offset"),
         (tabbed(DOG, "3|2|Dog"), "line 2: the offset comes before"),
         (tabbed("3|3|Labelled"), "line 1: the mark .* must be a region"),
@@ -113,6 +117,10 @@ def test_a_confidence_needs_no_header(read, text):
 def test_what_could_be_misread_is_refused(read, text, message):
     with pytest.raises(UserError, match=f"a.txt.*{message}"):
         read(text)
+
+
+def test_classes_may_be_numbers_in_part(read):
+    assert rows(read(",name,start_seconds,stop_seconds\n0,1,1,2\n1,e,3,4\n")) == [("a", 1, 2, "1"), ("a", 3, 4, "e")]
 
 
 def test_points_and_nameless_regions_are_neither_events_nor_background(survey):
@@ -170,6 +178,7 @@ def test_a_label_file_finds_its_recording(survey, clips, name, clip):
         ("a", {"a.txt": DOG, "a.csv": "3|4|Dog"}, "a.txt both label a, and differ"),
         ("a", {"a.txt": DOG, "a.csv": ""}, "a.txt both label a, and differ"),
         ("a", {"a.txt": "62|63|Dog"}, "a.txt, line 1: onset 62 lies past the end"),
+        ("a", {"all.txt": "a.wav|1|2|Dog\na.wav|x|2|Dog"}, "all.txt, line 2: 'x'"),
         ("a", {"a.txt": "0|1500|Dog"}, "a.txt, line 1: offset 1500"),
     ],
 )
@@ -202,6 +211,9 @@ def test_other_files_are_no_labels_and_no_faults(survey):
         "CONFIG.TXT": "Sample rate (Hz) : 48000\nGain : Medium\n",
         "S4A_Summary.txt": "DATE,TIME,LAT,,LON,,POWER(V)\n2019-Jan-01,10:00:00,42.1,N,71.2,W,5.9\n",
         "log.txt": "",
+        "about.txt": "We note the start and end of each call,\nand of any other sound that is heard with it.\n",
+        "plan.txt": "Each file gets a label\nwhen we have time.\n",
+        "times.csv": "file,start,end,type\na.wav,2021-05-01 04:00,2021-05-01 04:01,timed\n",
         "a.json": '{"gain": 3}',
         "a.tsv": tabbed("onset|offset|Dog|Cat", "0|1|0.5|0.2"),
         "found/a.txt": tabbed(DOG),
