@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dcase_lgc.errors import UserError as UserError
     from dcase_lgc.evaluation.saved import evaluate_detections as evaluate_detections
     from dcase_lgc.evaluation.saved import evaluate_scores as evaluate_scores
+    from dcase_lgc.inference.export import export as export
     from dcase_lgc.inference.predict import Predictor as Predictor
     from dcase_lgc.plugins import load_plugin as load_plugin
     from dcase_lgc.reports.compare import compare as compare
@@ -40,6 +41,7 @@ _HOMES = {
     "evaluate": "training.testing",
     "evaluate_detections": "evaluation.saved",
     "evaluate_scores": "evaluation.saved",
+    "export": "inference.export",
     "inspect": "reports.inspection",
     "load_plugin": "plugins",
     "mix_data": "data.bank",

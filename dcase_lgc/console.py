@@ -34,6 +34,9 @@ def reporting_failures() -> Iterator[None]:
     """End the process with a message and a status, never a traceback, for every failure that isn't a bug."""
     try:
         yield
+    except ModuleNotFoundError as error:
+        say(f"Error: this needs the package {error.name}. Install dcase-lgc in full: pip install . in its folder.")
+        sys.exit(2)
     except (UserError, RunError, OSError) as error:
         console.quiet = False
         remedy = " Make room or fix the path; the same command then goes on." if isinstance(error, OSError) else ""
@@ -61,8 +64,24 @@ def stopping_cleanly(advice: str) -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the end."""
+    received: list[int] = []
+    earlier = {
+        stop: signal.signal(stop, lambda stop, _: received.append(stop)) for stop in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for stop, handler in earlier.items():
+            signal.signal(stop, handler)
+    if received:
+        signal.raise_signal(received[0])
+
+
 class Advance(Protocol):
-    def __call__(self, note: str = "") -> None: ...
+    def __call__(self, note: str = "", steps: float = 1) -> None: ...
 
 
 @contextmanager
@@ -82,20 +101,20 @@ def progress_bar(title: str, total: int, done: int = 0) -> Iterator[Advance]:
         *columns, console=console, transient=True, redirect_stdout=False, speed_estimate_period=600
     ) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
-        yield lambda note="": bar.update(task, advance=1, note=note)
+        yield lambda note="", steps=1: bar.update(task, advance=steps, note=note)
 
 
 def _line_writer(title: str, total: int, first: int) -> Advance:
     start = last_line = time.monotonic()
-    done = first
+    done: float = first
 
-    def advance(note: str = "") -> None:
+    def advance(note: str = "", steps: float = 1) -> None:
         nonlocal done, last_line
-        done += 1
+        done += steps
         now = time.monotonic()
-        if now - last_line >= SECONDS_BETWEEN_LOG_LINES:
+        if now - last_line >= SECONDS_BETWEEN_LOG_LINES and done > first:
             last_line = now
             left = timedelta(seconds=round((now - start) / (done - first) * (total - done)))
-            say(f"{title} {done}/{total}, {left} left  {note}".rstrip())
+            say(f"{title} {done:.0f}/{total}, {left} left  {note}".rstrip())
 
     return advance

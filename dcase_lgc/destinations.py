@@ -4,7 +4,6 @@ A destination is checked before any work and again when its content is whole, an
 No existing file is replaced without `overwrite`, a command's input never is, and no other file is touched.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from dcase_lgc.errors import UserError, abridged
-from dcase_lgc.files import PARTIAL, PathLike, files_under, replacing, updating, write_json
+from dcase_lgc.files import PARTIAL, PathLike, file_checksum, files_under, replacing, updating, write_json
 
 RECORD = ".dcase-lgc.json"
 """In a folder of reports, the checksum of each as it was written."""
@@ -38,14 +37,14 @@ class OutputFile:
         return self
 
     @contextmanager
-    def writing(self) -> Iterator[Path]:
+    def writing(self, *, durable: bool = True) -> Iterator[Path]:
         """Yield the path to write to."""
         if is_stream(self.path):
             with tempfile.TemporaryDirectory() as scratch:
                 yield (whole := Path(scratch, self.path.name))
                 _pour(whole, self.path)
         else:
-            with replacing(_followed(self.path)) as partial:
+            with replacing(_followed(self.path), durable=durable) as partial:
                 yield partial
                 self.check()
 
@@ -78,7 +77,7 @@ class OutputFolder:
             path
             for name in names
             for path in (files_under(self.path / name) if name.endswith("/") else [self.path / name])
-            if name not in record or not path.is_file() or _checksum(path) != record[name]
+            if name not in record or not path.is_file() or file_checksum(path) != record[name]
         ]
         _check(targets, self.overwrite, self.inputs)
         parts = {path for pattern in self.parts for path in self.path.glob(pattern) if path.is_file()}
@@ -97,7 +96,7 @@ class OutputFolder:
             files = {path.relative_to(staged).as_posix(): path for path in files_under(staged)}
             self.check(files)
             if self.renews:
-                write_json(staged / RECORD, {**self._record(), **{name: _checksum(p) for name, p in files.items()}})
+                write_json(staged / RECORD, {**self._record(), **{name: file_checksum(p) for name, p in files.items()}})
             for name in (name for name in files if is_stream(self.path / name)):
                 _pour(files[name], self.path / name)
                 files[name].unlink()
@@ -158,10 +157,6 @@ def _followed(path: Path) -> Path:
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
-
-
-def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _pour(source: Path, stream: Path) -> None:

@@ -52,7 +52,7 @@ def test_a_users_file_is_replaced_only_on_request(audio, capsys, monkeypatch, co
     Path(mine).write_text("mine")
     before = contents()
     with monkeypatch.context() as patched:
-        patched.delattr(System, "raw_scores")  # the refusal comes before any work
+        patched.delattr(System, "scorers")  # the refusal comes before any work
         status, _, err = cli(capsys, *command)
     assert status == 2 and "--overwrite" in err and contents() == before
     assert cli(capsys, *command, "--overwrite").status == 0

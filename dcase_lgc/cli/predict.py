@@ -1,22 +1,18 @@
 """`dcase-lgc predict`."""
 
 import os
-from contextlib import ExitStack
+import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 import dcase_lgc
 from dcase_lgc.cli.options import MODELS_HELP, Baseline, Confs, Overwrite, Plugins, Settings
 from dcase_lgc.console import say, stopping_cleanly
-from dcase_lgc.destinations import OutputFile, OutputFolder, require_distinct
-from dcase_lgc.errors import Problems, UserError
-from dcase_lgc.files import write_text
-
-if TYPE_CHECKING:
-    from dcase_lgc.inference.predict import Prediction
+from dcase_lgc.destinations import OutputFile
+from dcase_lgc.errors import UserError
 
 
 class Form(StrEnum):
@@ -26,12 +22,16 @@ class Form(StrEnum):
     RAVEN = "raven"
 
 
-_TRACK_SUFFIXES = {Form.AUDACITY: "txt", Form.RAVEN: "Table.1.selections.txt"}
+_PIPE_BLOCKS = 512
+_DEMO_NOTICE = "DEMO: this model was trained on synthesised tones and noises, and knows nothing of real audio."
 
 
 def predict(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help=MODELS_HELP)],
-    audio: Annotated[list[Path], Option(metavar="FILE_OR_DIR", help="Recordings of any length. Repeatable.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help=f"{MODELS_HELP} Or one exported FILE.onnx.")],
+    audio: Annotated[
+        list[Path],
+        Option(metavar="FILE_OR_DIR", help="Recordings of any length. Repeatable. - reads a pipe as it comes."),
+    ],
     destination: Annotated[
         str | None,
         Option("--out", metavar="FILE", help="Default: standard output. For Audacity or Raven files, also a folder."),
@@ -57,57 +57,86 @@ def predict(
     """Detect events in recordings."""
     from dcase_lgc.config.loading import find_conf
     from dcase_lgc.data.audio import SUFFIXES
-    from dcase_lgc.evaluation.results import DEMO_NOTICE
-    from dcase_lgc.evaluation.scores import write_scores
-    from dcase_lgc.inference.predict import name_clips, name_recordings
-    from dcase_lgc.inference.system import checkpoint_paths
+    from dcase_lgc.data.pipe import pipe_blocks
+    from dcase_lgc.evaluation.postprocess import thresholds_of
+    from dcase_lgc.inference import writing
+    from dcase_lgc.inference.layout import TRACK_SUFFIXES, Layout
+    from dcase_lgc.inference.predict import name_recordings
+    from dcase_lgc.inference.threads import ReadAhead
 
     out = Path(destination) if destination else None
-    if out and out.suffix.lower() in (*SUFFIXES, ".ckpt"):
-        raise UserError(f"--out {out}: that names audio or a checkpoint. Name a file for the events.")
+    if out and out.suffix.lower() in (*SUFFIXES, ".ckpt", ".onnx"):
+        raise UserError(f"--out {out}: that names audio or a model. Name a file for the events.")
     form = form or (Form.JSON if out and out.suffix.lower() == ".json" else Form.TSV)
-    recordings = name_recordings(audio)
-    has_tracks = form in _TRACK_SUFFIXES and (len(recordings) > 1 or _means_folder(destination, audio))
-    track = _TRACK_SUFFIXES.get(form, "txt")
+    is_piped = Path("-") in audio
+    if is_piped:
+        _check_pipe(audio, form, scores or pictures)
+    # Read from the start, so that a recorder isn't kept waiting while the model loads.
+    blocks = ReadAhead(pipe_blocks(sys.stdin.fileno(), "standard input"), _PIPE_BLOCKS) if is_piped else None
+    recordings = {} if is_piped else name_recordings(audio)
+    has_tracks = form in TRACK_SUFFIXES and not is_piped and (len(recordings) > 1 or _means_folder(destination, audio))
     if has_tracks and out is None:
         raise UserError(f"{form.title()} takes one label file for each recording. Name a folder for them with --out.")
-    checkpoints = [path for model in models for path in checkpoint_paths(model)]
-    inputs = [*recordings.values(), *checkpoints, *map(find_conf, confs or ())]
-    file = OutputFile(out, overwrite, inputs).check() if out and not has_tracks else None
-    folders, targets = {}, [file.path] if file else []
-    for suffix, folder in {track: out if has_tracks else None, "tsv": scores, "png": pictures}.items():
-        if folder:
-            names = [f"{clip}.{suffix}" for clip in name_clips(recordings)]
-            folders[suffix] = OutputFolder(folder, overwrite, inputs).check(names)
-            targets += [folder / name for name in names]
-    require_distinct(targets)
 
-    # Nothing takes its place until all is made, so that a command which failed can be repeated as it was.
-    with stopping_cleanly("Repeat the command to start again."), ExitStack() as outputs:
+    is_kept = out or scores or pictures
+    advice = (
+        "The events so far are kept." if is_piped else f"Repeat the command to {'go on' if is_kept else 'start again'}."
+    )
+    with stopping_cleanly(advice):
         predictor = dcase_lgc.Predictor(*models, baseline=baseline, confs=confs or (), settings=settings or ())
         if predictor.system.demo:
-            say(DEMO_NOTICE)
-        prediction = predictor.predict(*audio, threshold=threshold)
-        if file:
-            write_text(outputs.enter_context(file.writing()), _events_text(prediction, form, confidence, list_empty))
-        elif not has_tracks:
-            print(_events_text(prediction, form, confidence, list_empty), end="")
-        staged = {suffix: outputs.enter_context(folder.writing()) for suffix, folder in folders.items()}
-        if has_tracks:
-            for clip, text in _tracks(prediction, form, confidence).items():
-                write_text(staged[track] / f"{clip}.{track}", text, durable=False)
-        if scores:
-            write_scores(prediction.scores, staged["tsv"])
+            say(_DEMO_NOTICE)
+        layout = Layout(form, thresholds_of(predictor.rules(threshold)), confidence, list_empty)
+        inputs = [*recordings.values(), *predictor.system.paths, *map(find_conf, confs or ())]
+        if blocks:
+            checked = OutputFile(out, overwrite, [*inputs, "/dev/stdin"]).check().path if out else None
+            writing.write_pipe(predictor, blocks, layout, threshold, checked)
+            return
+        draw = None
         if pictures:
             from dcase_lgc.reports.timeline import draw_timeline
 
-            config, shown = predictor.system.config, {predictor.system.name: prediction.scores}
-            for clip, recording in prediction.files.items():
-                draw_timeline(staged["png"] / f"{clip}.png", clip, recording, config, shown)
-    if list_empty:
-        count = f"Nothing was found in {len(prediction.empty)} of {len(prediction.files)} recordings"
-        say("\n  ".join([count + (":" if prediction.empty else "."), *prediction.empty]))
-    Problems(prediction.unreadable).raise_any()
+            draw = draw_timeline
+        places = {TRACK_SUFFIXES[form]: out} if has_tracks else {}
+        places |= {writing.SCORES: scores, writing.PICTURES: pictures}
+        table, folders = None if has_tracks else out, {suffix: place for suffix, place in places.items() if place}
+        collection = writing.Collection(
+            predictor, recordings, layout, threshold, table, folders, draw, overwrite, inputs
+        )
+        unreadable = collection.write()
+    if list_empty and collection.done:
+        count = f"Nothing was found in {len(collection.empty)} of {collection.done} recordings"
+        say("\n  ".join([count + (":" if collection.empty else "."), *collection.empty]))
+    unreadable.raise_any()
+
+
+def export(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help=MODELS_HELP)],
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    overwrite: Overwrite = False,
+    confs: Confs = None,
+    settings: Settings = None,
+    baseline: Baseline = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write a detector as one ONNX file, which runs without PyTorch."""
+    with stopping_cleanly("Nothing was written."):
+        difference = dcase_lgc.export(
+            *models, out=out, baseline=baseline, confs=confs or (), settings=settings or (), overwrite=overwrite
+        )
+    say(f"Wrote {out}. Its scores are within {difference:.1e} of the model's.")
+
+
+def _check_pipe(audio: list[Path], form: Form, folder: Path | None) -> None:
+    if len(audio) > 1:
+        raise UserError("--audio -: a pipe is read alone. Give the other recordings to another command.")
+    if folder or form not in (Form.TSV, Form.AUDACITY):
+        raise UserError(
+            "--audio - writes events one by one, as tsv or audacity. For scores, pictures or other formats, "
+            "name --audio /dev/stdin, which waits for the end."
+        )
+    if sys.stdin.isatty():
+        raise UserError("--audio -: nothing is piped in. Try: ffmpeg -i SOURCE -f wav - | dcase-lgc predict ...")
 
 
 def _means_folder(out: str | None, audio: list[Path]) -> bool:
@@ -115,16 +144,3 @@ def _means_folder(out: str | None, audio: list[Path]) -> bool:
     if not out or Path(out).exists():
         return bool(out and Path(out).is_dir())
     return out.endswith(("/", os.sep)) or (not Path(out).suffix and any(map(Path.is_dir, audio)))
-
-
-def _tracks(prediction: "Prediction", form: Form, confidence: bool) -> dict[str, str]:
-    return prediction.as_raven() if form is Form.RAVEN else prediction.as_audacity(confidence=confidence)
-
-
-def _events_text(prediction: "Prediction", form: Form, confidence: bool, list_empty: bool) -> str:
-    if form in _TRACK_SUFFIXES:
-        (track,) = _tracks(prediction, form, confidence).values()
-        return track
-    if form is Form.JSON:
-        return prediction.as_json()
-    return prediction.as_tsv(confidence=confidence, list_empty=list_empty)

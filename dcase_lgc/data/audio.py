@@ -5,18 +5,19 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import numpy as np
 import soxr
 from av.audio.stream import AudioStream
 from av.container import InputContainer
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from dcase_lgc.console import progress_bar, say
 from dcase_lgc.data.headers import Header, is_wav, read_header
@@ -31,8 +32,10 @@ SUFFIXES = (
 )
 BLOCK_FRAMES = 2**18
 # Each packet costs a call, but opening a file costs by the size of its first.
-_WAV_PACKET_BYTES = 2**13
-_OPTIONS = {
+_WAV_PACKET_BYTES = 2**13, 2**18
+_WAV_PACKETS = 64
+MOST_CHANNELS = 64
+OPTIONS = {
     # Only formats that hold their own samples: a playlist or a script could name other files, or the network.
     "format_whitelist": "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,ac3,eac3,amr,wv,ape,asf,mov,matroska,avi,mpeg,mpegts,flv,"
     "nistsphere,voc,ircam",
@@ -46,6 +49,33 @@ _CODEC_SLACK_FRAMES = 4096
 _VIDEO_SLACK_SHARE = 0.02
 
 Samples = NDArray[np.float32]
+
+
+class Block(NamedTuple):
+    samples: Samples  # [frames, channels]
+    rate: int
+
+    def mono(self) -> Samples:
+        """Channel by channel: many times as fast as `mean`, and rounded alike wherever a block is cut."""
+        first, *others = self.samples.T
+        return sum(others, first) * np.float32(1 / self.samples.shape[1]) if others else first
+
+    def split(self) -> Iterator["Block"]:
+        return (Block(self.samples[i : i + BLOCK_FRAMES], self.rate) for i in range(0, len(self.samples), BLOCK_FRAMES))
+
+
+class Resampler:
+    """Mono audio as it comes. Where it is cut makes no difference."""
+
+    def __init__(self, own_rate: int, rate: int) -> None:
+        self.stream = soxr.ResampleStream(own_rate, rate, 1) if own_rate != rate else None
+
+    def feed(self, mono: Samples) -> Samples:
+        return self.stream.resample_chunk(np.ascontiguousarray(mono)) if self.stream else mono
+
+    def finish(self) -> Samples:
+        nothing = np.zeros(0, np.float32)
+        return self.stream.resample_chunk(nothing, last=True) if self.stream else nothing
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -147,69 +177,89 @@ def _opened(path: Path, **options: str) -> Iterator[InputContainer]:
         raise UserError(f"{path}: no such audio file.")
     try:
         # The prefix keeps a name with a colon from being taken for an address.
-        with av.open(f"file:{path}", container_options=_OPTIONS | options) as container:
+        with av.open(f"file:{path}", container_options=OPTIONS | options) as container:
             yield container
     except av.FFmpegError as error:
         cause = f"not readable as audio ({error.strerror})" if path.stat().st_size else "empty"
         raise UserError(f"{path}: {cause}. Replace or remove it.") from None
 
 
-def _begin(path: Path, container: InputContainer) -> tuple[AudioStream, Header, Iterator[av.Packet]]:
-    """The first audio stream, what is stated of its length, and its packets."""
+def first_stream(name: object, container: InputContainer) -> tuple[AudioStream, av.Packet, Iterator[av.Packet]]:
+    """The first audio stream, its first packet, and the others."""
     if not container.streams.audio or container.streams.audio[0].codec_context is None:
-        raise UserError(f"{path}: has no audio stream that can be decoded. Replace or remove it.")
+        raise UserError(f"{name}: has no audio stream that can be decoded. Replace or remove it.")
     stream = container.streams.audio[0]
     stream.codec_context.thread_count = 1  # starting threads takes longer than decoding a clip
     packets = container.demux(stream)
     first = next(packets)
     if not first.size:
-        raise UserError(f"{path}: holds no samples. Replace or remove it.")
+        raise UserError(f"{name}: holds no samples. Replace or remove it.")
+    return stream, first, packets
+
+
+def _begin(path: Path, container: InputContainer) -> tuple[AudioStream, Header, Iterator[av.Packet]]:
+    """The first audio stream, what is stated of its length, and its packets."""
+    stream, first, packets = first_stream(path, container)
     header = read_header(path, container, stream, first.pos or 0)
     if header.is_cut:
         raise UserError(f"{path}: truncated: it ends before the size that it states. Replace or remove it.")
     return stream, header, chain([first], packets)
 
 
-def _frames(path: Path, **options: str) -> Iterator[av.AudioFrame]:
-    """Decode as far as the stream goes, and then refuse a file that shows itself to lack a part."""
+def _frames(path: Path, on_place: Callable[[int], object] | None = None, **options: str) -> Iterator[av.AudioFrame]:
     if is_wav(path):
-        options["max_size"] = str(_WAV_PACKET_BYTES)
+        options["max_size"] = str(int(np.clip(path.stat().st_size // _WAV_PACKETS, *_WAV_PACKET_BYTES)))
     with _opened(path, **options) as container:
         stream, header, packets = _begin(path, container)
         if header.is_outgrown and is_wav(path) and "ignore_length" not in options:
-            yield from _frames(path, ignore_length="1")
-            return
-        seconds, place, has_failed, first, last = 0.0, 0.0, False, None, None
-        for packet in packets:
-            try:
-                frames = packet.decode()
-            except av.FFmpegError:  # tags and junk between frames end here too, so the length decides
-                has_failed = first is not None
-                continue
-            for last in frames:
-                first, place = first or last, last.time or 0
-                seconds += last.samples / last.sample_rate
-                yield last
-        if first is None or last is None:
-            raise UserError(f"{path}: holds no samples. Replace or remove it.")
-        form, stated = container.format.name, header.seconds
-        if stated is None:
-            if has_failed and form in ("flac", "aac"):
-                raise UserError(f"{path}: truncated or damaged: a part can't be decoded. Replace or remove it.")
-            return
-        slack = 0.002 + (_CODEC_SLACK_FRAMES / last.sample_rate if stream.codec_context.codec.lossy else 0)
-        slack += _VIDEO_SLACK_SHARE * stated if container.streams.video and form not in ("flac", "mp3", "ogg") else 0
-        # Only FLAC's closing frame is shorter than the others, and each frame states its own place.
-        is_closed = form == "flac" and last.samples < first.samples and place < seconds and not has_failed
-        if seconds < stated - slack and not is_closed:
-            cause = f"truncated or damaged, with {seconds:.2f} of {stated:.2f} s"
-            raise UserError(f"{path}: {cause}. Replace or remove it.")
+            yield from _frames(path, on_place, ignore_length="1")
+        elif fault := (yield from decode(container, stream, packets, header.seconds, on_place)):
+            raise UserError(f"{path}: {fault}. Replace or remove it.")
 
 
-def _blocks(path: Path) -> Iterator[tuple[Samples, int]]:
-    """`[frames, channels]` and their rate, `BLOCK_FRAMES` at a time."""
+def decode(
+    container: InputContainer,
+    stream: AudioStream,
+    packets: Iterable[av.Packet],
+    stated: float | None,
+    on_place: Callable[[int], object] | None = None,
+) -> Generator[av.AudioFrame, None, str | None]:
+    """Decode as far as the stream goes. Returns the fault if it shows itself to lack a part, as of `stated` seconds."""
+    seconds, place, has_failed, first, last = 0.0, 0.0, False, None, None
+    for packet in packets:
+        if on_place and packet.pos:
+            on_place(packet.pos)
+        try:
+            frames = packet.decode()
+        except av.FFmpegError:  # tags and junk between frames end here too, so the length decides
+            has_failed = first is not None
+            continue
+        for last in frames:
+            first, place = first or last, last.time or 0
+            seconds += last.samples / last.sample_rate
+            yield last
+    if first is None or last is None:
+        return "holds no samples"
+    form = container.format.name
+    if stated is None:
+        return "truncated or damaged: a part can't be decoded" if has_failed and form in ("flac", "aac") else None
+    slack = 0.002 + (_CODEC_SLACK_FRAMES / last.sample_rate if stream.codec_context.codec.lossy else 0)
+    slack += _VIDEO_SLACK_SHARE * stated if container.streams.video and form not in ("flac", "mp3", "ogg") else 0
+    # Only FLAC's closing frame is shorter than the others, and each frame states its own place.
+    is_closed = form == "flac" and last.samples < first.samples and place < seconds and not has_failed
+    if seconds < stated - slack and not is_closed:
+        return f"truncated or damaged, with {seconds:.2f} of {stated:.2f} s"
+    return None
+
+
+def file_blocks(path: Path, on_place: Callable[[int], object] | None = None) -> Iterator[Block]:
+    """`BLOCK_FRAMES` at a time. `on_place` is told each byte that the decoder reaches."""
+    return in_blocks(path, _frames(path, on_place), BLOCK_FRAMES)
+
+
+def in_blocks(name: object, frames: Iterable[av.AudioFrame], size: int) -> Iterator[Block]:
     queue, converters = av.AudioFifo(), {}
-    for frame in _frames(path):
+    for frame in frames:
         frame.pts = None  # or the queue refuses a gap in the timestamps
         try:
             queue.write(frame)
@@ -220,27 +270,39 @@ def _blocks(path: Path) -> Iterator[tuple[Samples, int]]:
             for converted in converters[form].resample(frame):
                 converted.pts, converted.time_base = None, frame.time_base
                 queue.write(converted)
-        while block := queue.read(BLOCK_FRAMES):
-            yield _as_floats(path, block), block.sample_rate
+        while block := queue.read(size):
+            yield _as_block(name, block)
     if block := queue.read():
-        yield _as_floats(path, block), block.sample_rate
+        yield _as_block(name, block)
 
 
-def _as_floats(path: Path, block: av.AudioFrame) -> Samples:
-    stored = block.to_ndarray()
-    stored = stored.T if block.format.is_planar else stored.reshape(block.samples, -1)
-    samples = np.empty(stored.shape, np.float32)
-    if block.format.is_planar:
-        for channel in range(stored.shape[1]):  # several times as fast as one transposing copy
-            samples[:, channel] = stored[:, channel]
-    else:
-        samples[:] = stored
+def _as_block(name: object, frame: av.AudioFrame) -> Block:
+    stored = frame.to_ndarray()
+    return Block(
+        _as_floats(name, stored.T if frame.format.is_planar else stored.reshape(frame.samples, -1)), frame.sample_rate
+    )
+
+
+def _as_floats(name: object, stored: np.ndarray) -> Samples:
+    """A copy, in which integers span -1 to 1."""
     if stored.dtype.kind != "f":
-        samples *= 2.0 ** (1 - block.format.bits)
+        samples = np.multiply(stored, 2.0 ** (1 - 8 * stored.itemsize), dtype=np.float32)
         return samples - 1 if stored.dtype.kind == "u" else samples
-    if not np.isfinite(samples).all():
-        raise UserError(f"{path}: holds NaN or infinite samples. Replace or remove it.")
+    if not np.isfinite(samples := stored.astype(np.float32)).all():
+        raise UserError(f"{name}: holds NaN or infinite samples. Replace or remove it.")
     return samples
+
+
+def array_block(name: str, array: ArrayLike, rate: float | None) -> Block:
+    """A user's `[frames]` or `[frames, channels]`: floats, or integers that span their type."""
+    stored = np.asarray(array)
+    if rate is None or not 1000 <= rate <= 768000 or rate != int(rate):
+        raise UserError(f"{name}: needs its sample rate in whole hertz, as in rate=44100 (given: {rate}).")
+    if stored.dtype.kind != "f" and stored.dtype.name not in ("uint8", "int16", "int32"):
+        raise UserError(f"{name}: holds {stored.dtype}. Give floats from -1 to 1, or int16, int32 or uint8.")
+    if stored.ndim != 1 and not (stored.ndim == 2 and 0 < stored.shape[1] <= MOST_CHANNELS):
+        raise UserError(f"{name}: has the shape {stored.shape}. Give [frames] or [frames, channels]; try `.T`.")
+    return Block(_as_floats(name, stored[:, None] if stored.ndim == 1 else stored), int(rate))
 
 
 def _measure(path: Path) -> tuple[int, int, int]:
@@ -251,7 +313,7 @@ def _measure(path: Path) -> tuple[int, int, int]:
             codec = stream.codec_context
             if header.is_exact and stream.duration and codec.name.startswith(("pcm_s", "pcm_u")):
                 return codec.sample_rate, stream.duration, codec.layout.nb_channels
-    shapes = [(rate, *block.shape) for block, rate in _blocks(path)]
+    shapes = [(rate, *block.shape) for block, rate in file_blocks(path)]
     return shapes[0][0], sum(frames for _, frames, _ in shapes), shapes[0][2]
 
 
@@ -291,21 +353,17 @@ def probe_all(paths: Mapping[str, Path], problems: Problems, title: str = "Check
 def stream_audio(path: Path, rate: int) -> Iterator[Samples]:
     """Yield a recording block by block, so that memory doesn't grow with its length."""
     resampler = None
-    for block, own_rate in _blocks(path):
-        channels = block.shape[1]
-        mono = block[:, 0] if channels == 1 else block @ np.full(channels, 1 / channels, np.float32)
-        if own_rate != rate:
-            resampler = resampler or soxr.ResampleStream(own_rate, rate, 1)
-            mono = resampler.resample_chunk(mono)
-        yield mono
-    if resampler:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    for block in file_blocks(path):
+        resampler = resampler or Resampler(block.rate, rate)
+        yield resampler.feed(block.mono())
+    if resampler and len(rest := resampler.finish()):
+        yield rest
 
 
 def read_channels(path: Path) -> tuple[Samples, int]:
     """A whole recording as `[frames, channels]`, and its own rate."""
-    blocks, rates = zip(*_blocks(path), strict=True)
-    return np.concatenate(blocks), rates[0]
+    blocks, rates = zip(*file_blocks(path), strict=True)
+    return np.ascontiguousarray(np.concatenate(blocks)), rates[0]
 
 
 def read_audio(path: Path, rate: int) -> Samples:

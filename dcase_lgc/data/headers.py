@@ -1,6 +1,7 @@
 """What an audio file states about its own length, to set against what it holds."""
 
 import os
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ _SIZE_FIELDS = {
 }
 # Raw streams, for which FFmpeg guesses a length from the file's size where none is stated.
 _RAW_FORMATS = ("mp3", "aac", "ac3", "eac3", "amr")
-_LONGEST_OGG_PAGE = 65307
+LONGEST_OGG_PAGE = 65307
 _LONGEST_PADDING = 1024
 
 
@@ -51,7 +52,7 @@ def read_header(path: Path, container: InputContainer, stream: AudioStream, star
     with path.open("rb") as file:
         size, magic = os.fstat(file.fileno()).st_size, file.read(4)
         if form == "ogg":
-            return Header(seconds, is_cut=_ends_within_a_page(file, size))
+            return Header(seconds, is_cut=ends_within_a_page(file, size))
         if form in _RAW_FORMATS:
             return Header(seconds if start + implied_bytes > size + 1 else None)
         if magic in _SIZE_FIELDS and form != "avi":
@@ -70,6 +71,29 @@ def read_header(path: Path, container: InputContainer, stream: AudioStream, star
             return Header(is_cut=lacking > start and not is_vouched_for and not _is_placeholder(stated_bytes))
         is_outgrown = -lacking > _LONGEST_PADDING and not _is_metadata(file, start + stated_bytes, size)
         return Header(is_exact=stated_bytes > 0 and not is_outgrown, is_outgrown=is_outgrown)
+
+
+def wav_samples(start: bytes) -> tuple[int, int] | None:
+    """From a WAV's first bytes, if they reach that far: where its samples begin, and their size, or 0 if unknown."""
+    place = 12
+    while start[:4] + start[8:12] == b"RIFFWAVE" and place + 8 <= len(start):
+        name, size = struct.unpack_from("<4sI", start, place)
+        if name == b"data":
+            return place + 8, 0 if _is_placeholder(size) else size
+        place += 8 + size + size % 2
+    return None
+
+
+def mp3_bytes(start: bytes) -> int:
+    """The size that an MP3's first frame states, or 0."""
+    tag = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", start, re.DOTALL)
+    return int.from_bytes(tag[1], "big") if tag else 0
+
+
+def piped_seconds(container: InputContainer, stream: AudioStream) -> float | None:
+    """The length that FFmpeg finds in a pipe's header, unless that is a placeholder. It looks in no WAV or MP3."""
+    seconds, codec = _stated_seconds(container, stream), stream.codec_context
+    return None if not seconds or _is_placeholder(round(seconds * (codec.bit_rate or 0) / 8)) else seconds
 
 
 def _stated_seconds(container: InputContainer, stream: AudioStream) -> float | None:
@@ -99,9 +123,9 @@ def _is_metadata(file: BinaryIO, place: int, size: int) -> bool:
     return is_chunk or name.startswith((b"ID3", b"TAG", b"APET")) or not any(following)
 
 
-def _ends_within_a_page(file: BinaryIO, size: int) -> bool:
+def ends_within_a_page(file: BinaryIO, size: int) -> bool:
     """Ogg states no length but each page's own."""
-    file.seek(max(0, size - _LONGEST_OGG_PAGE))
+    file.seek(max(0, size - LONGEST_OGG_PAGE))
     _, mark, page = file.read().rpartition(b"OggS\0")
     if not mark:
         return False

@@ -58,13 +58,3 @@ def _crossings(low: NDArray[np.int16], high: NDArray[np.int16]) -> tuple[NDArray
     narrow = levels.astype(np.int16)
     order = np.argsort(narrow, kind="stable")
     return positions[rows[order]], narrow[order]
-
-
-def confidences(scores: Scores, events: pd.DataFrame) -> list[float]:
-    """Each event's mean score."""
-    means = []
-    for clip, onset, offset, label in events[EVENT_COLUMNS].itertuples(index=False):
-        times, values = scores.clips[clip]
-        first, last = np.searchsorted(times, [onset, offset])
-        means.append(float(values[first:last, scores.classes.index(label)].mean()))
-    return means

@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dcase_lgc.config.schema import Config, Rule
 from dcase_lgc.errors import UserError, abridged
-from dcase_lgc.evaluation.boxes import boxed
+from dcase_lgc.evaluation.boxes import Row, boxed
 from dcase_lgc.evaluation.scores import Scores
 
 Rules = Mapping[str, Rule]
+_SORTED_AT_ONCE = 2**16
 
 
-def choose_rules(config: Config, scores: Scores, event_seconds: Mapping[str, float]) -> Rules:
-    """Each class's rule. `event_seconds` has the median length of its training events."""
-    classes, settings = scores.classes, config.postprocess
+def choose_rules(config: Config, scores: Scores | None, event_seconds: Mapping[str, float]) -> Rules:
+    """Each class's rule, for these scores or else the conf's own. `event_seconds` has its events' median length."""
+    classes, settings = (scores or config).classes, config.postprocess
     match settings.filter:
         case "none":
             return dict.fromkeys(classes, Rule())
@@ -31,7 +32,7 @@ def choose_rules(config: Config, scores: Scores, event_seconds: Mapping[str, flo
                     f"postprocess.filter: classwise_median needs strong training events of {abridged(lacking)}. "
                     "Name their table with --set data.synth_tsv=PATH."
                 )
-            frames_per_second = settings.event_share / scores.frame_seconds
+            frames_per_second = settings.event_share / (scores or config).frame_seconds
             return {name: Rule(median=round(event_seconds[name] * frames_per_second) | 1) for name in classes}
     windows = config.training.median_window
     if isinstance(windows, int):
@@ -58,9 +59,18 @@ def _with_medians(scores: Scores, lengths: list[int]) -> Scores:
     # All clips in one long row for each class, with each clip's mirror image as a margin on both sides.
     padded = [np.pad(values, ((margin, margin), (0, 0)), mode="symmetric") for _, values in scores.clips.values()]
     rows = np.concatenate(padded).T
-    filtered = np.column_stack([median_filter(row, length) for row, length in zip(rows, lengths, strict=True)])
+    filtered = np.column_stack([running_median(row, length) for row, length in zip(rows, lengths, strict=True)])
     pieces = np.split(filtered, np.cumsum([len(piece) for piece in padded])[:-1])
     return scores.with_values(piece[margin:-margin] for piece in pieces)
+
+
+def running_median(row: Row, length: int) -> Row:
+    """With mirrored ends; of an even length, the upper middle. SciPy's takes longer to import than a clip to score."""
+    if length == 1 or not len(row):
+        return row
+    spans = sliding_window_view(np.pad(row, length // 2, mode="symmetric"), length)[: len(row)]
+    step = _SORTED_AT_ONCE // length
+    return np.concatenate([np.sort(spans[i : i + step])[:, length // 2].copy() for i in range(0, len(row), step)])
 
 
 def thresholds_of(rules: Rules) -> dict[str, float]:

@@ -48,10 +48,12 @@ class Scores:
         return Scores(list(classes), {clip: ClipScores(t, v[:, columns]) for clip, (t, v) in self.clips.items()})
 
 
-def on_frame_grid(values: NDArray[np.floating], frame_seconds: float, clip_seconds: float) -> ClipScores:
-    """Give frames their times, and cut them off where the clip ends."""
+def on_frame_grid(
+    values: NDArray[np.floating], frame_seconds: float, clip_seconds: float, first: int = 0
+) -> ClipScores:
+    """Give frames their times, counting from the frame `first`, and cut them off where the clip ends."""
     end = max(np.floor(clip_seconds * 1e6 + 1e-3) / 1e6, 1e-6)
-    times = np.round(np.arange(len(values) + 1) * frame_seconds, 6)
+    times = np.round((first + np.arange(len(values) + 1)) * frame_seconds, 6)
     frames = int((times[:-1] < end).sum())
     return ClipScores(np.minimum(times[: frames + 1], end), values[:frames])
 

@@ -122,5 +122,5 @@ def _stacked(inputs: Sequence[Tensor]) -> Tensor:
 def _moved(kind: Input, x: Tensor, sources: Tensor) -> Tensor:
     steps = torch.arange(x.shape[1])
     frames = (steps // kind.steps_per_frame).long().clamp(max=len(sources) - 1)
-    shifts = ((sources[frames] - frames) * kind.steps_per_frame).round().long()
+    shifts = ((sources[frames] - frames).double() * kind.steps_per_frame).round().long()
     return x.T[(steps + shifts).clamp(0, len(steps) - 1)].T

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dcase_lgc.config.schema import Config
 from dcase_lgc.console import progress_bar
-from dcase_lgc.data.audio import AudioFile
+from dcase_lgc.data.audio import AudioFile, Samples
 from dcase_lgc.evaluation.scores import ClipScores, Scores, on_frame_grid
 from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.inference.windows import cut_windows, join_windows, window_starts
@@ -62,7 +62,7 @@ class Detector:
         """
         config = self.config
         windows = (
-            (clip, first, self.frontend.window(audio, padded=padded or config.pads_short_audio))
+            (clip, first, audio)
             for clip, file in files.items()
             for first, audio in cut_windows(file.stream(config.data.fs), config)
         )
@@ -70,8 +70,8 @@ class Detector:
         expected = sum(len(window_starts(file.samples_at(config.data.fs), config)) for file in files.values())
         with progress_bar("Predicting", expected) as advance:
             for batch in batched(windows, config.training.batch_size_val):
-                clips, firsts, features = zip(*batch, strict=True)
-                joined = Windows.join(features)
+                clips, firsts, audios = zip(*batch, strict=True)
+                joined = self.frontend.windows(audios, padded=padded or config.pads_short_audio)
                 joined.inputs.update(among.read(clips) if among else {})
                 scores = self.numpy_scores(joined)
                 for clip, first, values, clip_scores in zip(clips, firsts, *scores, strict=True):
@@ -83,10 +83,20 @@ class Detector:
             for clip in frames
         }
 
-    def numpy_scores(self, windows: Windows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def score(self, audios: Sequence[Samples], *, padded: bool = False) -> NDArray[np.float32]:
+        """Windows of audio to `[windows, frames, classes]`."""
+        windows = self.frontend.windows(audios, padded=padded or self.config.pads_short_audio)
+        return self.numpy_scores(windows)[0][:, : self.config.window_samples // self.config.frame_samples]
+
+    def tensor_scores(self, windows: Windows) -> tuple[Tensor, Tensor]:
+        """`[windows, frames, classes]` and `[windows, classes]`, on the CPU."""
         output = self.run(windows.inputs)
         frames = output.frames.minimum(output.clips[..., None]) if self.config.postprocess.clip_mask else output.frames
-        return (frames.transpose(1, 2).cpu() * windows.audible[..., None].cpu()).numpy(), output.clips.cpu().numpy()
+        return frames.transpose(1, 2).cpu() * windows.audible[..., None].cpu(), output.clips.cpu()
+
+    def numpy_scores(self, windows: Windows) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        frames, tags = self.tensor_scores(windows)
+        return frames.numpy(), tags.numpy()
 
     def clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
         return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)

@@ -1,32 +1,48 @@
 """Predictions on any recording."""
 
-import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 
-from dcase_lgc.config.loading import Settings, conf_layers, setting_layers
-from dcase_lgc.data.audio import AudioFile, clip_id, find_audio, probe_all
-from dcase_lgc.data.label_writers import audacity_track, raven_table, tsv_header, tsv_rows
-from dcase_lgc.data.tables import format_table
+from dcase_lgc.config.loading import Layer, Settings, conf_layers, setting_layers
+from dcase_lgc.config.schema import Rule
+from dcase_lgc.data.audio import AudioFile, Block, array_block, clip_id, find_audio
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError
-from dcase_lgc.evaluation.decoding import confidences, decide
-from dcase_lgc.evaluation.postprocess import postprocess, thresholds_of
-from dcase_lgc.evaluation.scores import Scores, write_scores
+from dcase_lgc.evaluation.online import Decider, Event
+from dcase_lgc.evaluation.postprocess import Rules, postprocess, thresholds_of
+from dcase_lgc.evaluation.scores import ClipScores, Scores, write_scores
 from dcase_lgc.files import PathLike
-from dcase_lgc.hosts import open_host
-from dcase_lgc.inference.system import System
+from dcase_lgc.inference.exported import ExportedSystem, is_exported
+from dcase_lgc.inference.layout import Layout
+from dcase_lgc.inference.scoring import score_recordings
+from dcase_lgc.inference.stream import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dcase_lgc.inference.system import System
+
+
+class Detections(NamedTuple):
+    """Of one recording."""
+
+    file: AudioFile
+    raw_scores: ClipScores
+    scores: ClipScores
+    events: list[Event]
 
 
 @dataclass(frozen=True)
 class Prediction:
     """What was found. `scores.clips[name]` has the `[frames + 1]` edges in seconds and `[frames, classes]` values."""
 
-    events: pd.DataFrame
+    events: "pd.DataFrame"
     """filename, onset, offset, event_label and confidence, which is the event's mean score."""
     scores: Scores
     """Post-processed, by clip."""
@@ -47,24 +63,18 @@ class Prediction:
 
     def as_tsv(self, *, confidence: bool = False, list_empty: bool = False) -> str:
         """One table. With `list_empty`, a recording without events has a row of only its name."""
-        header = tsv_header(self.thresholds, confidence=confidence)
-        shown = (item for item in self._by_file().items() if list_empty or len(item[1]))
-        rows = (row for name, events in shown for row in tsv_rows(name, events, header, self.thresholds))
-        return format_table([header, *rows])
+        return self._document(Layout("tsv", self.thresholds, confidence, list_empty))
 
     def as_json(self) -> str:
-        by_file = {name: events.to_dict("records") for name, events in self._by_file().items()}
-        return json.dumps(by_file, indent=2, ensure_ascii=False) + "\n"
+        return self._document(Layout("json", self.thresholds))
 
     def as_audacity(self, *, confidence: bool = False) -> dict[str, str]:
         """A label track for each clip. With `confidence`, labels read like `Dog (0.89)`."""
-        by_file = self._by_file()
-        return {clip: audacity_track(by_file[name], confidence=confidence) for clip, name in self.filenames.items()}
+        return self._entries(Layout("audacity", self.thresholds, confidence))
 
     def as_raven(self) -> dict[str, str]:
         """A Raven selection table for each clip."""
-        by_file = self._by_file()
-        return {clip: raven_table(by_file[name], self.files[clip].rate) for clip, name in self.filenames.items()}
+        return self._entries(Layout("raven", self.thresholds))
 
     def write_scores(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write `CLIP.tsv` for each clip. If any exists, none is written, unless with `overwrite`."""
@@ -72,16 +82,22 @@ class Prediction:
         with destination.writing() as staged:
             write_scores(self.scores, staged)
 
-    def _by_file(self) -> dict[str, pd.DataFrame]:
-        events = self.events.drop(columns="filename")
-        found = dict(iter(events.groupby(self.events["filename"])))
-        return {name: found.get(name, events[:0]) for name in self.filenames.values()}
+    def _document(self, layout: Layout) -> str:
+        return layout.document(self._entries(layout).values())
+
+    def _entries(self, layout: Layout) -> dict[str, str]:
+        by_file: dict[str, list[Event]] = {name: [] for name in self.filenames.values()}
+        for name, *event in self.events[["filename", *Event._fields]].itertuples(index=False):
+            by_file[name].append(Event(*event))
+        rates = {clip: file.rate for clip, file in self.files.items()}
+        return {clip: layout.entry(name, by_file[name], rates.get(clip, 0)) for clip, name in self.filenames.items()}
 
 
 class Predictor:
-    """Loads a run, a checkpoint or an ensemble of them once, and then predicts any number of times.
+    """Loads an exported file, or a run, a checkpoint or an ensemble of them, once, and then predicts many times.
 
     >>> Predictor("runs/lgc").predict("kitchen.wav").events  # a row for each event
+    >>> Predictor("lgc.onnx").predict(samples, rate=44100).events  # without torch
     """
 
     def __init__(
@@ -91,35 +107,87 @@ class Predictor:
         confs: Sequence[PathLike] = (),
         settings: Settings = (),
     ) -> None:
-        self.system = System(models, open_host(baseline), conf_layers(confs) + setting_layers(settings))
-        for member in self.system.members:
-            if member.config.pretrained.is_extracted:
-                raise UserError(
-                    f"{member.path} can't predict on new audio: it reads {member.config.pretrained.model} embeddings "
-                    "that the official script extracted, and they can't be computed here. `evaluate` scores it on a "
-                    "test split that has them. For new audio, train with a Hugging Face model as pretrained.model."
-                )
+        self.system: Any = _load(models, baseline, conf_layers(confs) + setting_layers(settings))
+        """A `System`, or an `ExportedSystem`, which has no members."""
 
-    def predict(self, *audio: PathLike, threshold: float | None = None, padded: bool = False) -> Prediction:
-        """Detect events in files, and in all the audio at or below folders. By default, at 0.5 or as tuned.
+    def predict(
+        self,
+        *audio: PathLike | np.ndarray,
+        rate: int | None = None,
+        threshold: float | None = None,
+        padded: bool = False,
+    ) -> Prediction:
+        """Detect events in files, in all the audio at or below folders, and in arrays. By default, at 0.5 or as tuned.
 
+        An array is `[frames]` or `[frames, channels]` at `rate`, and goes by the name `array-1`, `array-2` and so on.
         With `padded`, short files get the official recipe's zeros, as in the test stage.
         """
+        import pandas as pd
+
+        paths = [given for given in audio if isinstance(given, str | os.PathLike)]
+        arrays = [given for given in audio if not isinstance(given, str | os.PathLike)]
+        sources: dict[str, Path | Block] = {**name_recordings(paths)} if paths or not arrays else {}
+        sources |= {f"array-{i}": array_block(f"array-{i}", array, rate) for i, array in enumerate(arrays, start=1)}
+        names, unreadable, found = dict(sorted(name_clips(sources).items())), Problems(), {}
+        with closing(self.each({clip: sources[name] for clip, name in names.items()}, threshold, padded)) as results:
+            for clip, result in zip(names, results, strict=True):
+                if isinstance(result, UserError):
+                    unreadable += result.problems
+                else:
+                    found[clip] = result
+        if not found:
+            unreadable.raise_any()
+        rows = [(names[clip], *event) for clip, own in found.items() for event in own.events]
+        events = pd.DataFrame(rows, columns=["filename", *Event._fields])
+        classes = self.system.config.classes
+        return Prediction(
+            events.astype(dict.fromkeys(["onset", "offset", "confidence"], float)),
+            Scores(classes, {clip: own.scores for clip, own in found.items()}),
+            Scores(classes, {clip: own.raw_scores for clip, own in found.items()}),
+            {clip: names[clip] for clip in found},
+            {clip: own.file for clip, own in found.items()},
+            unreadable,
+            thresholds_of(self.rules(threshold)),
+        )
+
+    def stream(self, rate: int, *, threshold: float | None = None) -> Stream:
+        """Begin a recording at `rate`, to be fed chunk by chunk."""
+        return Stream(self.system.scorers(), self.rules(threshold), rate)
+
+    def rules(self, threshold: float | None = None) -> Rules:
+        """Each class's post-processing, with this `threshold` in place of its own."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"--threshold {threshold}: scores lie between 0 and 1.")
-        paths, unreadable = name_recordings(audio), Problems()
-        names = name_clips(paths)
-        files = probe_all({clip: paths[name] for clip, name in names.items()}, unreadable)
-        if not files:
-            unreadable.raise_any()
-        raw = self.system.raw_scores(files, padded=padded)
-        rules = self.system.rules(raw)
-        scores = postprocess(raw, rules)
-        thresholds = thresholds_of(rules) if threshold is None else dict.fromkeys(rules, threshold)
-        events = decide(scores, thresholds).sort_values(["clip", "onset", "event_label"], ignore_index=True)
-        events["confidence"] = pd.Series(confidences(scores, events), dtype=float).round(4)
-        events.insert(0, "filename", events.pop("clip").map(names))
-        return Prediction(events, scores, raw, {clip: names[clip] for clip in files}, files, unreadable, thresholds)
+        changes = {} if threshold is None else {"threshold": threshold}
+        return {name: rule.model_copy(update=changes) for name, rule in self.system.rules().items()}
+
+    def each(
+        self, sources: Mapping[str, Path | Block], threshold: float | None = None, padded: bool = False
+    ) -> Generator[Detections | UserError, None, None]:
+        """For each clip in turn, as soon as it is done: what was found, or why it can't be read."""
+        config, rules = self.system.config, self.rules(threshold)
+        bare = {name: Rule(threshold=rule.threshold) for name, rule in rules.items()}
+        with closing(score_recordings(self.system.scorers(padded), sources)) as results:
+            for result in results:
+                if isinstance(result, UserError):
+                    yield result
+                    continue
+                file, raw = result
+                scores = postprocess(Scores(config.classes, {"": raw}), rules).clips[""]
+                yield Detections(file, raw, scores, Decider(bare, config.frame_seconds).feed(scores, last=True))
+
+
+def _load(models: Sequence[PathLike], baseline: PathLike | None, layers: Sequence[Layer]) -> "System | ExportedSystem":
+    if files := [Path(model) for model in models if is_exported(Path(model))]:
+        if len(models) > 1:
+            raise UserError(f"{files[0]} can't join an ensemble. Export all the members together, as one file.")
+        return ExportedSystem(files[0], layers)
+    from dcase_lgc.hosts import open_host
+    from dcase_lgc.inference.system import System
+
+    system = System(models, open_host(baseline), layers)
+    system.require_own_inputs()
+    return system
 
 
 def name_clips(filenames: Collection[str]) -> dict[str, str]:

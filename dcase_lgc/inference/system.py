@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,16 @@ import torch
 
 from dcase_lgc.config.loading import Layer, describe_key, differences, merge, updated
 from dcase_lgc.config.schema import Config, Role
-from dcase_lgc.data.audio import AudioFile
 from dcase_lgc.errors import UserError, abridged
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.postprocess import Rules, choose_rules
 from dcase_lgc.evaluation.saved import training_event_seconds
-from dcase_lgc.evaluation.scores import Scores, average
+from dcase_lgc.evaluation.scores import Scores
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.files import PathLike
 from dcase_lgc.hosts import Host
 from dcase_lgc.inference.detector import Detector, best_device
+from dcase_lgc.inference.scoring import Scorer
 from dcase_lgc.networks import NETWORKS
 from dcase_lgc.networks.checkpoint import Checkpoint, probe
 from dcase_lgc.networks.speed import speed_up
@@ -53,6 +54,13 @@ class Member:
         return Member(self.path, replace(self.checkpoint, config=config.as_dict()), config)
 
     def detector(self, host: Host, role: Role | None = None) -> Detector:
+        """With its speed-ups, on the best device."""
+        plain, device = self.plain_detector(host, role), best_device()
+        speed_up(plain.network, self.config, device)
+        return Detector(self.config, plain.frontend.to(device), plain.network.to(device))
+
+    def plain_detector(self, host: Host, role: Role | None = None) -> Detector:
+        """As it is written, on the CPU."""
         config, role = self.config, role or self.config.training.report
         if role not in self.checkpoint.networks:
             raise UserError(f"training.report: {self.path} was trained without a {role}.")
@@ -74,8 +82,7 @@ class Member:
                 f"{self.path} was trained with another network than is built here. "
                 f"Name {origin}, as it then was, with {option}."
             )
-        speed_up(network, config, best_device())
-        return Detector(config, frontend.to(best_device()), network.to(best_device()))
+        return Detector(config, frontend, network)
 
 
 def _require_official_facts(path: Path, config: Config, layers: Sequence[Layer]) -> None:
@@ -126,6 +133,10 @@ class System:
         self.event_seconds = lead.checkpoint.event_seconds or training_event_seconds(self.config)
 
     @property
+    def paths(self) -> list[Path]:
+        return [member.path for member in self.members]
+
+    @property
     def name(self) -> str:
         return self.config.training.report if len(self.members) == 1 else "ensemble"
 
@@ -138,10 +149,22 @@ class System:
     def outside_data(self) -> list[str]:
         return sorted({model for member in self.members for model in member.checkpoint.outside_data})
 
-    def raw_scores(self, files: Mapping[str, AudioFile], *, padded: bool = False) -> Scores:
-        return average([detector.scores(detector.predict_files(files, padded=padded)) for detector in self.detectors])
+    def require_own_inputs(self) -> None:
+        for member in self.members:
+            if member.config.pretrained.is_extracted:
+                raise UserError(
+                    f"{member.path} can't predict on new audio: it reads {member.config.pretrained.model} embeddings "
+                    "that the official script extracted, and they can't be computed here. `evaluate` scores it on a "
+                    "test split that has them. For new audio, train with a Hugging Face model as pretrained.model."
+                )
 
-    def rules(self, scores: Scores) -> Rules:
+    def scorers(self, padded: bool = False) -> list[Scorer]:
+        return [
+            Scorer(each.config, each.config.training.batch_size_val, partial(each.score, padded=padded))
+            for each in self.detectors
+        ]
+
+    def rules(self, scores: Scores | None = None) -> Rules:
         return choose_rules(self.config, scores, self.event_seconds)
 
     def write_members(self, folder: Path) -> None:

@@ -66,7 +66,7 @@ def test_lossless_samples_are_libsndfiles_to_the_bit(name, subtype, channels, tm
     path = tmp_path / name
     soundfile.write(path, np.random.default_rng(0).uniform(-1, 1, (BLOCK_FRAMES + 1001, channels)), 44100, subtype)
     stored = soundfile.read(path, dtype="float32", always_2d=True)[0]
-    mono = [block @ np.full(channels, 1 / channels, np.float32) for block in np.split(stored, [BLOCK_FRAMES])]
+    mono = np.split(stored.cumsum(1)[:, -1] * np.float32(1 / channels), [BLOCK_FRAMES])
     resampler = soxr.ResampleStream(44100, 16000, 1)
     resampled = [*map(resampler.resample_chunk, mono), resampler.resample_chunk(np.zeros(0, np.float32), last=True)]
     assert np.array_equal(read_audio(path, 44100), np.concatenate(mono))

@@ -12,6 +12,7 @@ import soxr
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from recordings import recording
 from support import DEMO_CHECKPOINT, STORED, TINY, audio_of, cli, train_tiny
 
 import dcase_lgc
@@ -26,12 +27,6 @@ from dcase_lgc.networks.checkpoint import Checkpoint
 @pytest.fixture(scope="module")
 def predictor():
     return dcase_lgc.Predictor(DEMO_CHECKPOINT)
-
-
-def recording(seconds, *whistles):
-    time = np.arange(round(seconds * 16000)) / 16000
-    sounding = sum((onset <= time) & (time < offset) for onset, offset in whistles)
-    return 0.02 * np.random.default_rng(0).standard_normal(len(time)) + 0.2 * sounding * np.sin(2 * np.pi * 3000 * time)
 
 
 def raw_of(predictor, path):

@@ -57,3 +57,23 @@ def test_only_the_command_line_changes_the_process(baseline):
     done = subprocess.run([sys.executable, "-c", SCRIPT, *arguments], stdout=subprocess.PIPE, text=True, check=True)
     imported, predicted, _, command_line = done.stdout.splitlines()
     assert (imported, predicted, command_line) == ("changed:", "changed:", "allocator kept: False")
+
+
+FIRST_LOAD = """
+import importlib, os, sys
+
+def on_import(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime."):
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)  # before the library can start
+
+sys.addaudithook(on_import)
+importlib.import_module(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("start", ["command", "worker"])
+def test_training_never_starts_onnx_runtimes_telemetry(start, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    command = [sys.executable, "-c", FIRST_LOAD, f"dcase_lgc.training.{start}"]
+    assert subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout == "1\n"

@@ -1,6 +1,5 @@
 """From `pretrained.model` to an encoder. Only here is a model downloaded, and only its settings and safetensors."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.console import say
 from dcase_lgc.errors import UserError
 from dcase_lgc.features.encoders.contract import Encoder
-from dcase_lgc.files import digest
+from dcase_lgc.files import digest, file_checksum
 from dcase_lgc.plugins import Registry
 
 _FAMILIES = {"ast": "AST", "wav2vec2": "Wav2Vec2", "whisper": "Whisper"}
@@ -71,7 +70,7 @@ def resolve_encoder(config: Config) -> Config:
         description = _adapter(family).describe(folder)
     except (OSError, ValueError) as error:
         raise UserError(f"pretrained.model: the settings of {name} can't be read ({error}).") from None
-    resolved = {"family": family, "checksum": digest(list(map(_checksum, files))), "description": description}
+    resolved = {"family": family, "checksum": digest(list(map(file_checksum, files))), "description": description}
     config = config.model_copy(update={"pretrained": config.pretrained.model_copy(update={"resolved": resolved})})
     encoder = build_encoder(config)
     if encoder.sample_rate != config.data.fs or config.data.audio_max_len > encoder.longest_seconds:
@@ -84,11 +83,6 @@ def resolve_encoder(config: Config) -> Config:
     found = {"net.use_embeddings": True, "net.embedding_size": states[0].shape[2], "net.embedding_type": "frame"}
     found |= {"net.aggregation_type": config.net.aggregation_type or "pool1d"}
     return updated(config, found | {"pretrained.layers": min(config.pretrained.layers, len(states))})
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _adapter(family: str) -> Any:
