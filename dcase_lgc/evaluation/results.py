@@ -119,8 +119,8 @@ class Result:
     def require_test_figures(self) -> None:
         if split_of(self.metrics) != "test":
             raise UserError(
-                f"{self.folder}: trained without the test stage. Score it with evaluate --out first, "
-                "or give compare and errors --split validation."
+                f"{self.folder}: trained without the test stage. Score it with evaluate --data ROOT --out DIR first; "
+                "compare and errors also take --data ROOT, or --split validation."
             )
 
     def config(self) -> Config:

@@ -12,6 +12,7 @@ from dcase_lgc.reports.systems import ScoredSystem
 
 RESAMPLES = 1000
 CONFIDENCE = 0.95
+FEW_CLIPS = 10
 
 
 class Weighable(Protocol):
@@ -72,6 +73,12 @@ def seed_margin(first: Sequence[float], second: Sequence[float], *, paired: bool
     return max(pooled, _margin(shares.sum(), shares.sum() ** 2 / (shares**2 / freedoms).sum()))
 
 
+def interval_notes(system: ScoredSystem) -> list[str]:
+    clips = len(system.repeats[0].reference.durations)
+    few = f"Intervals resample whole recordings, and with {clips} they are wide. Score more recordings to narrow them."
+    return [few] if clips < FEW_CLIPS else []
+
+
 def differences_from_first(
     group: Sequence[ScoredSystem], counts: Sequence[Sequence[Mapping[str, Weighable]]], draws: int | None = None
 ) -> list[Difference]:
@@ -85,7 +92,8 @@ def differences_from_first(
         covers_seeds = min(len(system.repeats), len(yardstick.repeats)) > 1
         for metric in (name for name in drawn if name in base):
             ours, theirs = system.values(metric), yardstick.values(metric)
-            of_clips = _margin(np.var(drawn[metric] - base[metric]) * clips / max(clips - 1, 1), clips - 1)
+            spread = np.var(drawn[metric] - base[metric])
+            of_clips = _margin(spread * clips / (clips - 1), clips - 1) if clips > 1 else np.inf
             value = float(np.mean(ours) - np.mean(theirs))
             margin = float(np.hypot(of_clips, seed_margin(ours, theirs, paired=paired)))
             low, high = value - margin, value + margin

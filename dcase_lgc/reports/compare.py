@@ -80,7 +80,7 @@ def compare(
         apart = f", set {number} (other clips or rules: not comparable with the other sets)" if groups[1:] else ""
         differences = [d for d in differences_from_first(group, counts) if not columns or d.metric in columns]
         tables = [summary.main_table(group, apart, columns)]
-        tables += [summary.difference_table(differences, summary.on_which(group[0].first))] if differences else []
+        tables += [summary.difference_table(differences, group[0])] if differences else []
         sections.append(_Section(tables, curves(group, counts) if out else {}, summary.class_tables(group)))
         found += differences
     published = summary.published_tables(systems)

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from dcase_lgc.config.loading import Layer, merge, root_layer
+from dcase_lgc.config.loading import Layer, merge
+from dcase_lgc.config.schema import Purpose
 from dcase_lgc.console import say
-from dcase_lgc.data.corpus import load_corpus
+from dcase_lgc.data.corpus import load_scored
 from dcase_lgc.data.splits import Split
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import UserError
@@ -25,6 +26,7 @@ from dcase_lgc.reports.repeats import Ground
 from dcase_lgc.reports.summary import on_which
 from dcase_lgc.reports.systems import short_names
 from dcase_lgc.reports.table import Table
+from dcase_lgc.training.testing import _only
 
 PAGE, ROWS = "errors.html", "errors.tsv"
 CASES_OF_A_KIND = 4
@@ -96,7 +98,7 @@ def _choose_ground(
 ) -> tuple[Ground, Split | None]:
     """The saved scores, unless `data` holds other clips or labels than theirs; and the audio, if it is to be had."""
     first = found[0]
-    role = saved.split or split_of(first.metrics) or "test"
+    role: Purpose = "validation" if (saved.split or split_of(first.metrics)) == "validation" else "test"
     audio, trouble = None, "its clips or labels have changed"
     try:
         audio = _load(first, role, data)
@@ -118,10 +120,11 @@ def _choose_ground(
     return Ground(data=Path(data), baseline=baseline), audio if role == "test" else _load(first, "test", data)
 
 
-def _load(result: Result, role: str, data: PathLike | None) -> Split:
-    config = merge([Layer("conf", result.applied_config().as_dict()), *([root_layer(data)] if data else [])])
-    name = "test" if role == "test" else "synth_val"
-    return load_corpus(config, [name]).splits[name]
+def _load(result: Result, role: Purpose, data: PathLike | None) -> Split:
+    layers = [Layer("conf", result.applied_config().as_dict()), *(_only(data, role) if data else [])]
+    if not (split := load_scored(merge(layers), role)):
+        raise UserError(f"{data or result.folder} names no {role} split.")
+    return split
 
 
 def _saved_reference(result: Result, role: str) -> Reference | None:

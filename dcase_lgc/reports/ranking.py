@@ -16,7 +16,7 @@ from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.evaluation.results import DEMO_NOTICE, METRICS, Result
 from dcase_lgc.files import PathLike, write_text
-from dcase_lgc.reports.bootstrap import Difference, Weighable, differences_from_first
+from dcase_lgc.reports.bootstrap import Difference, Weighable, differences_from_first, interval_notes
 from dcase_lgc.reports.repeats import on_validation
 from dcase_lgc.reports.summary import ABSENT, mean_and_spread, scoring_notes
 from dcase_lgc.reports.systems import ScoredSystem
@@ -152,7 +152,7 @@ def rank(trials: Sequence["Trial"], metrics: Sequence[str]) -> Ranking:
         verdict = verdicts[name].partition(":")[0]
         cells.append([*map(_cell, head.values()), *map(mean_and_spread, figures.values()), interval, verdict])
     header = ["Rank", *trials[0].setting.texts, "Seeds", "Score", *map(METRIC_TITLES.__getitem__, shown)]
-    notes = [_conclusion(ranked[0], list(gaps.values())), *scoring_notes(ranked[0].first)]
+    notes = [_conclusion(ranked[0], list(gaps.values())), *scoring_notes(ranked[0].first), *interval_notes(ranked[0])]
     notes += [f"{name} {verdict}" for name, verdict in verdicts.items() if ":" in verdict]
     notes += [DEMO_NOTICE] if ranked[0].first.get("demo") else []
     title = f"Ranked on the validation split by {' + '.join(map(METRIC_TITLES.__getitem__, metrics))}"

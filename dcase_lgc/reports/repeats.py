@@ -67,7 +67,8 @@ def on_validation(result: Result, *, exact: bool = True) -> Repeat:
     metrics |= results.describe_scoring(
         result.metrics["model"], describe_rules(rules, config), reference, outputs, config
     )
-    metrics |= {"split": "validation", "notes": unscored_classes(raw.classes, reference)}
+    of_training = [] if results.split_of(result.metrics) else result.metrics.get("notes", [])
+    metrics |= {"split": "validation", "notes": unscored_classes(raw.classes, reference) + of_training}
     return _rescored(result, metrics, reference, outputs)
 
 
@@ -106,6 +107,8 @@ class Ground:
             raise UserError("--data brings its own labels. Give either that, or --reference TSV with --audio DIR.")
         if (self.audio or self.durations) and not self.reference:
             raise UserError("--audio and --durations go with --reference TSV, the true events of those clips.")
+        if self.audio and self.reference and self.reference.is_dir():
+            raise UserError("--audio goes with one table. For recordings with label files among them, give --data.")
 
     def suiting(self, found: Sequence[Result]) -> "Ground":
         """Validation, if nothing was asked for and none of these has test figures."""
@@ -144,7 +147,10 @@ class Ground:
 
         paths = {"test_folder": self.audio, "test_tsv": self.reference, "test_dur": self.durations}
         with tempfile.TemporaryDirectory() as scratch:
-            settings, out = {"data": paths} if self.audio else {}, Path(scratch, "result")
+            settings, out = (
+                {"data.sources": None, "data": paths | {"sources": {}}} if self.audio else {},
+                Path(scratch, "result"),
+            )
             anew = Result(
                 out, evaluate(result.folder, data=self.data, baseline=self.baseline, settings=settings, out=out)
             )

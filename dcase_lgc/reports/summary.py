@@ -13,7 +13,7 @@ from dcase_lgc.evaluation.criteria import METRIC_TITLES
 from dcase_lgc.evaluation.outputs import measure
 from dcase_lgc.evaluation.postprocess import describe_rule
 from dcase_lgc.evaluation.results import DEMO_NOTICE, TUNED, Metrics, split_of
-from dcase_lgc.reports.bootstrap import Difference
+from dcase_lgc.reports.bootstrap import Difference, interval_notes
 from dcase_lgc.reports.published import DESED_CLASSES, DESED_VALIDATION, PUBLISHED, WITH_OUTSIDE_DATA
 from dcase_lgc.reports.repeats import Repeat
 from dcase_lgc.reports.systems import ScoredSystem
@@ -86,7 +86,9 @@ def main_table(group: Sequence[ScoredSystem], apart: str = "", columns: Sequence
         if name in METRIC_TITLES
         for row in _leaders([system.values(name) for system in group])
     }
-    notes = list(dict.fromkeys(note for system in group for note in scoring_notes(system.first)))
+    own = {system.name: scoring_notes(system.first) for system in group}
+    shared = [note for note in own[group[0].name] if all(note in others for others in own.values())]
+    notes = shared + [f"{name}: {note}" for name, each in own.items() for note in each if note not in shared]
     notes += [f"{s.name} stands on {', '.join(models)}." for s in group if (models := s.first.get("outside_data"))]
     if "model" not in columns:
         notes.append(f"Model: {', '.join(dict.fromkeys(system.first['model'] for system in group))}.")
@@ -122,13 +124,15 @@ def _cost(system: ScoredSystem) -> list[str]:
     return [str(timedelta(seconds=round(statistics.mean(seconds)))) if seconds else ABSENT, kwh]
 
 
-def difference_table(found: Sequence[Difference], where: str = "") -> Table:
+def difference_table(found: Sequence[Difference], yardstick: ScoredSystem) -> Table:
     header, rows = ["System", "Metric", "Difference", "95 % from", "to", "Verdict"], []
     for d in found:
         figures = (f"{value:+.3f}" for value in (d.value, d.low, d.high))
         rows.append([d.system, METRIC_TITLES[d.metric], *figures, d.verdict])
     note = "Paired bootstrap over clips, t interval over seeds. Exact PSDS has no per-clip counts, and so no interval."
-    return Table(f"Difference from {found[0].against}{where}", header, rows, [note])
+    return Table(
+        f"Difference from {yardstick.name}{on_which(yardstick.first)}", header, rows, [note, *interval_notes(yardstick)]
+    )
 
 
 def class_tables(group: Sequence[ScoredSystem]) -> list[Table]:

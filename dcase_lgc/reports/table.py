@@ -15,6 +15,7 @@ from rich.text import Text
 from dcase_lgc.data.tables import format_table
 from dcase_lgc.files import plain
 
+_NUMBER = re.compile(r"[-+]?([\d.]+(e[-+]?\d+)?|inf)")
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
     "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -79,13 +80,14 @@ class Table:
     def as_csv(self, delimiter: str = ",") -> str:
         def defuse(text: str) -> str:
             """A spreadsheet would run such a cell as a formula."""
-            is_number = re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", text)
+            is_number = _NUMBER.fullmatch(text)
             return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number else text
 
         return format_table((map(defuse, row) for row in [self.header, *self.rows]), delimiter)
 
     def as_latex(self) -> str:
         def escape(text: str) -> str:
+            text = text.replace("-", "\N{MINUS SIGN}") if _NUMBER.fullmatch(text) else text
             return "".join(map(_latex_sign, plain(_one_line(text))))
 
         rows = self._body(escape, lambda text: rf"\textbf{{{escape(text)}}}")

@@ -59,12 +59,12 @@ def plan_trials(
             layers, source = _with_data(given, keys, data, host)
             config = resolve_hooks(merge(layers + setting_layers({"training.test": False})), layers)
             check_loggers(config)
-            if needs_tuning and config.postprocess.filter != "tuned":
-                raise UserError("--by event_f1_tuned needs tuned thresholds. Add --set postprocess.filter=tuned.")
             if source is None:
                 make_demo_once()
             plan = Plan.make(config, host, devices)
-            if "synth_val" not in plan.corpus.splits:
+            if needs_tuning and plan.config.postprocess.filter != "tuned":
+                raise UserError("--by event_f1_tuned needs tuned thresholds. Add --set postprocess.filter=tuned.")
+            if "validation" not in plan.scored:
                 raise UserError(
                     "A sweep ranks on strongly labelled validation clips, and this conf uses none. "
                     "Name some, and leave training.validation_interval above 0."

@@ -56,6 +56,13 @@ def test_two_close_single_runs_name_no_winner(result):
     assert found.low < found.value < 0 <= found.high and found.verdict == "no clear difference"
 
 
+def test_one_recording_names_no_winner(result):
+    comparison = dcase_lgc.compare(result("a", clips=1), result("b", clips=1, quality=0))
+    assert any(found.value < 0 for found in comparison.differences)
+    assert {found.verdict for found in comparison.differences} == {"no clear difference"}
+    assert "with 1 they are wide" in comparison.tables[1].notes[-1]
+
+
 def test_the_bootstrap_is_paired(result):
     found = psds1_difference(result("a"), result("b"))
     assert found.low == found.high == 0
