@@ -38,7 +38,7 @@ def report(figures: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(figures, indent=2))
         return
     for name, value in figures.items():
-        print(f"{name:<44}{f'{value:.3f}' if isinstance(value, float) else value}")
+        print(f"{name:<44}{f'{value:.4g}' if isinstance(value, float) else value}")
 
 
 @contextmanager
@@ -74,6 +74,7 @@ def python(*arguments: object) -> Process:
     )
     if done.returncode:
         sys.exit(done.stderr)
+    sys.stderr.writelines(line for line in done.stderr.splitlines(True) if "without compiling" in line)
     output, _, peak = done.stdout.rstrip().rpartition("\n")
     return Process(time.perf_counter() - start, int(peak) / (1e9 if sys.platform == "darwin" else 1e9 / 1024), output)
 
