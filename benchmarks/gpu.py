@@ -1,7 +1,7 @@
 """Every figure that matters on a GPU: steps and their memory beside the checkout's, and a run of DESED's size.
 
-The data is made up, and takes 9 GB of the temporary folder with its cache. The run is in bfloat16 from a cold cache. It
-lasts `--epochs`, and the rest of 200 are counted as its median epoch. To try the script on a CPU:
+The data is made up, and takes 10 GB of the temporary folder with its cache. The run is in bfloat16 from a cold cache.
+It lasts `--epochs`, and the rest of 200 are counted as its median epoch. To try the script on a CPU:
 
     python benchmarks/gpu.py --conf small --share 0.01 --epochs 3
 """

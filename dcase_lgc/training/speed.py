@@ -18,8 +18,6 @@ from dcase_lgc.training.task import Task
 FEWEST_BATCHES = 3000
 # Of the outputs' relative error. At full size bfloat16's rounding gives 0.02, and a stale or wrong tensor about 1.
 TOLERANCES = {32: 0.03, "bf16-mixed": 0.15}
-# Of the memory that a step leaves free. The rest is for validation and later checks.
-_RESIDENT_SHARE = 0.6
 
 
 class SpeedUps(pl.Callback):
@@ -43,7 +41,9 @@ class SpeedUps(pl.Callback):
         if self.may_keep_features:
             self.may_keep_features, device = False, self.task.device
             groups = [self.task.loader.sources, [clips for clips in self.validation if clips.is_cached.all()]]
-            keep_features_on(device, groups, _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0])
+            # Validation and later checks can't use the graphs' memory, and may need as much again.
+            room = 0.9 * torch.cuda.mem_get_info(device)[0] - torch.cuda.memory_reserved(device)
+            keep_features_on(device, groups, room)
 
 
 def feature_bytes(group: Sequence[Clips]) -> int:

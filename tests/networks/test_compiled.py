@@ -223,7 +223,9 @@ class Adversary(Hook):
 def test_a_hook_that_compiled_code_cant_follow_gets_the_plain_modules(hook, cause, graphs, data, capsys, monkeypatch):
     monkeypatch.setattr(compiler, "MOST_CHECKS", 1)
     task = assembled("supervised", data=data, settings=ALWAYS | ONE_BLOCK | {"training.n_steps": 3})
+    monkeypatch.setattr(torch.compiler, "reset", graphs.begin_step)  # that too ends what the graphs returned
     assert fitted(with_hook(task, hook)).progress.step == 3
+    assert all(weights.isfinite().all() for weights in task.parameters())
     assert cause in capsys.readouterr().err.splitlines()[-1]
 
 

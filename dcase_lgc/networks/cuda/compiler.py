@@ -76,12 +76,9 @@ class Compiler:
 
     def stop(self) -> None:
         """Leave the modules as they were found, and free the graphs' memory."""
-        had_code = bool(self._functions)
-        self._undo.close()
-        self._layers, self._functions, self._checked, self._calls = {}, {}, set(), []
-        if had_code:
-            gc.collect()
-            torch.cuda.empty_cache()
+        self._leave_modules()
+        self._take_gradients(keep=False)
+        self._free_code()
 
     @contextmanager
     def step(self, rehearse: Callable[[], Hashable], *, adds_to_gradients: bool) -> Iterator[None]:
@@ -90,10 +87,7 @@ class Compiler:
         That shows before the first step which calls there will be, so even that step is as any later one, and a
         resumed run repeats an unbroken one.
         """
-        if self.is_on:
-            for weights in self._weights:  # a gradient is a graph's output, which the next replay overwrites
-                if weights.grad is not None:
-                    weights.grad = weights.grad.clone() if adds_to_gradients else None
+        self._take_gradients(keep=adds_to_gradients)
         if self.will_check:
             try:
                 self._check(rehearse)
@@ -101,6 +95,8 @@ class Compiler:
                 self._give_up(error)
         if self.is_on:
             torch.compiler.cudagraph_mark_step_begin()
+        else:
+            self._free_code()  # no sooner, since a step that gave up halfway still went backward through it
         with self._recording():
             yield
 
@@ -158,5 +154,21 @@ class Compiler:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         cause = cause if isinstance(error, NotCompiledError) else f"{type(error).__name__}: {cause:.200}"
         say(f"Training goes on without compiling: {cause}.")
-        error.__traceback__ = None  # its frames hold the failed call's tensors
-        self.stop()
+        self._leave_modules()
+
+    def _leave_modules(self) -> None:
+        self._undo.close()
+        self._layers, self._checked, self._calls = {}, set(), []
+
+    def _take_gradients(self, *, keep: bool) -> None:
+        """A gradient is a graph's output, which the next replay overwrites."""
+        for weights in self._weights if self._functions else ():
+            if weights.grad is not None:
+                weights.grad = weights.grad.clone() if keep else None
+
+    def _free_code(self) -> None:
+        if self._functions:
+            self._functions.clear()
+            torch.compiler.reset()  # nothing narrower makes torch let go of the graphs
+            gc.collect()
+            torch.cuda.empty_cache()
