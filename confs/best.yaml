@@ -1,7 +1,8 @@
 # A recipe that combines several methods, without outside data. docs/best.md has the evidence for each ingredient.
 hooks:
   cutmix: {}
-  prototypes: {}
+  prototypes:
+    fewest_anchors: 0.02
   filteraug: {}
   time_shift: {}
 training:

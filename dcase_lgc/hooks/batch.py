@@ -60,6 +60,7 @@ class Batch:
     known_clips: Tensor = _BY_PART  # likewise, on the strong and the weak part
     others: Mapping[str, Tensor] = field(default_factory=dict)  # further inputs, each [clips, channels, steps]
     kinds: Mapping[str, Input] = field(default_factory=dict)
+    coverage: tuple[int, ...] = ()  # for each clip, a number that those whose labels cover the same classes share
 
     def __post_init__(self) -> None:
         if self.known_frames is _BY_PART:
@@ -104,7 +105,9 @@ class Batch:
 
     def only(self, name: Part) -> "Batch":
         clips, sizes = self.part(name), sizes_of(name, self.sizes[PARTS.index(name)])
-        return self.map_inputs(lambda _, x: x[clips], sizes=sizes, **self._targets(lambda x: x[clips]))
+        return self.map_inputs(
+            lambda _, x: x[clips], sizes=sizes, coverage=self.coverage[clips], **self._targets(lambda x: x[clips])
+        )
 
     def to(self, device: torch.device) -> "Batch":
         def moved(x: Tensor) -> Tensor:

@@ -25,5 +25,5 @@ def random_spans(rng: np.random.Generator, widths: NDArray[np.int64], length: in
 
 
 def neighbour_changes(batch: Batch) -> Tensor:
-    """`[strong clips, frames - 1]`: 1 where the labels change from a frame to the next, 0 where they don't."""
-    return batch.frame_labels[batch.strong].diff(dim=2).abs().amax(1)
+    """`[strong clips, frames - 1]`: 1 where a known label changes from a frame to the next, else 0."""
+    return (batch.frame_labels * batch.known_frames)[batch.strong].diff(dim=2).abs().amax(1)

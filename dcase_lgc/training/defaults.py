@@ -8,6 +8,8 @@ from dcase_lgc.data.corpus import Corpus
 from dcase_lgc.hooks.registry import resolve_hooks
 
 _FEWEST_EPOCHS = 4
+# An epoch whose threshold is still to be tuned is judged at several.
+_ANY_THRESHOLD = [0.1, 0.3, 0.5, 0.7]
 # A network needs some steps however little it is shown.
 _FEWEST_STEPS_PER_EPOCH_ASKED = 15
 
@@ -21,7 +23,7 @@ def wanting_thresholds(config: Config) -> Config:
 
 
 def fitted_to_parts(config: Config, corpus: Corpus) -> Config:
-    """A kind of label that the data lacks leaves its places in the batch to the other kind."""
+    """A kind of label that the data lacks leaves its places in the batch to the other, and what needs it is off."""
     strong, weak, unlabelled = config.training.batch_size
     has_strong, has_weak, has_unlabelled = (bool(corpus.training(part)) for part in PARTS)
     if not (has_strong and has_weak):
@@ -29,6 +31,10 @@ def fitted_to_parts(config: Config, corpus: Corpus) -> Config:
     settings: dict[str, object] = {"training.batch_size": [strong, weak, unlabelled if has_unlabelled else 0]}
     if config.postprocess.awaits_tuning and not corpus.scored("validation"):
         settings["postprocess.filter"] = "median"
+    elif config.postprocess.awaits_tuning and config.training.val_thresholds == [0.5]:
+        settings["training.val_thresholds"] = _ANY_THRESHOLD
+    if not has_weak:  # no loss then shapes the clip scores, which would only hold the frames down
+        settings["postprocess.clip_mask"] = False
     return resolve_hooks(updated(config, settings))
 
 

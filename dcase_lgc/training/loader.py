@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,6 +47,8 @@ class BatchLoader(Dataset[Batch]):
         self.shares = {part: share for part, share in zip(PARTS, config.training.batch_size, strict=True) if share}
         self.entries = [entry for part in self.shares for entry in parts[part]]
         self.sources = list(dict.fromkeys(clips for clips, _ in self.entries))
+        covered = [next(iter(clips.split.covered.values()), None) for clips in self.sources]
+        self._coverage = {clips: covered.index(own) for clips, own in zip(self.sources, covered, strict=True)}
         self._planned: tuple[int, list[list[int]]] | None = None
         self.steps_per_epoch = len(self._plan(0)) // config.training.accumulate_batches
         self.batches_per_epoch = self.steps_per_epoch * config.training.accumulate_batches
@@ -86,5 +89,7 @@ class BatchLoader(Dataset[Batch]):
         ]
         inputs, labels, _ = Windows.join(runs)
         tags, known = labels.amax(2), labels != UNKNOWN
-        batch = Batch(inputs.pop("mel"), labels.relu(), tags.relu(), sizes, others=inputs, kinds=self.frontend.kinds)
+        fields: dict[str, Any] = {"others": inputs, "kinds": self.frontend.kinds}
+        fields["coverage"] = tuple(self._coverage[clips] for clips, _ in entries)
+        batch = Batch(inputs.pop("mel"), labels.relu(), tags.relu(), sizes, **fields)
         return replace(batch, known_frames=batch.known_frames & known, known_clips=batch.known_clips & known.all(2))

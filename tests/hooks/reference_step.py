@@ -431,7 +431,7 @@ class Reference:
         rows = frames.T.tolist()
         return [[*row, 1 - max(row)] for row in rows] if self.methods["prototypes"]["background"] else rows
 
-    def prototypes(self, weight, temperature, confident, doubt, selective, **_):
+    def prototypes(self, weight, temperature, confident, doubt, selective, fewest_anchors=0, **_):
         """Equation 6, on the anchors."""
         if not self.note("the prototype phase has begun", self.in_prototype_phase):
             return {}
@@ -453,7 +453,8 @@ class Reference:
                 odds = ((pool["prototypes"] @ projected[k]).amax(1) / temperature).exp()
                 losses.append(-(odds[sure] / odds[ready].sum()).log().mean())
         self.figures |= {"prototypes/anchor_share": len(losses) / frames, "prototypes/classes_ready": len(ready)}
-        return {"contrast": weight * (mean(losses) if losses else 0 * projected.sum())}
+        count = max(len(losses), fewest_anchors * frames)
+        return {"contrast": weight * (sum(losses) / count if losses else 0 * projected.sum())}
 
     def high_quality_features(self, clips, teacher):
         """The paper's Q: for each class, the teacher's projections of the frames that surely hold it."""

@@ -227,6 +227,7 @@ CASES = {
 }
 CASES |= {
     "fixmatch on frames": with_options(CASES["fixmatch"], fixmatch={"frames": True, "weight": 3, "masks": MASKS}),
+    "few anchors": with_options(CASES["lgc"], prototypes={"fewest_anchors": 0.5}),
     "one-sided cmt": with_options(CASES["cmt"], cmt={"two_sided": False, "soft_on_labelled": False, "window": 5}),
     "table of weights": with_options(CASES["class_weights"], class_weights={"table": {"Hiss": 5}}),
     "step filteraug": with_options(CASES["filteraug"], filteraug={"kind": "step"}),

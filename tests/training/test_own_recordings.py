@@ -67,6 +67,7 @@ def test_a_folder_trains_and_reports_validation_figures_under_that_name(own_run)
     assert any("validation figures" in note for note in own_run.metrics["notes"])
     config = own_run.config()
     assert config.classes == ["Cricket", "Owl"] and config.training.batch_size == (8, 0, 4)
+    assert not config.postprocess.clip_mask
 
 
 def test_validation_hears_a_recording_as_predict_does(own_run, survey):
@@ -234,7 +235,16 @@ def test_each_source_has_its_classes_and_its_share(two_sets):
     assert sorted(clip.split()[0] for clip in plan.scored["validation"].files) == ["birds", "town"]
 
 
-@pytest.mark.parametrize("conf", ["supervised", "class_weights", "time_shift", "sct", "rct", "best"])
+def test_mixup_loses_no_label_to_a_partner_of_another_source(two_sets):
+    task, _ = plan_sources(settings={"hooks.mixup.probability": 1}, **two_sets).assemble()
+    for number in range(3):
+        task._seed(task.methods, 1, number)
+        batch = task.loader[number]
+        mixed = task.methods["mixup"].change_batch(batch)
+        assert torch.equal(mixed.known_frames, batch.known_frames) and not torch.equal(mixed.mel, batch.mel)
+
+
+@pytest.mark.parametrize("conf", ["supervised", "class_weights", "time_shift", "tcl", "mpr", "sct", "rct", "best"])
 def test_a_class_outside_a_sources_list_gets_no_gradient_from_its_labels(two_sets, conf):
     settings = {"classes": ["Owl", "Tram"], "training.const_max": 0} | UNVALIDATED
     task, _ = plan_sources(conf, settings=settings, birds=two_sets["birds"]).assemble()
@@ -243,7 +253,7 @@ def test_a_class_outside_a_sources_list_gets_no_gradient_from_its_labels(two_set
         batch = task.loader[0]
         batch.frame_labels[:, 1], batch.clip_labels[:, 1] = unknown_label, unknown_label.max()
         task.zero_grad()
-        task._seed(1, 0)
+        task._seed(task.methods, 1, 0)
         step_loss(Step(batch, task.frontend, task.networks, task.methods, 1, 0), task.methods).backward()
         return task.sed_student.dense.weight.grad.clone(), [p.grad.clone() for p in task.sed_student.cnn.parameters()]
 

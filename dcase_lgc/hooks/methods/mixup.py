@@ -22,7 +22,10 @@ class Mixup(Hook):
         if rule is None or self.rng.random() >= self.options.probability:
             return batch
         partners, own_shares = np.arange(len(batch)), np.ones(len(batch))
+        coverage = np.array(batch.coverage or [0] * len(batch))
         for part in (batch.strong, batch.weak):
             own_shares[part] = self.rng.beta(self.options.alpha, self.options.alpha)
-            partners[part] = self.rng.permutation(partners[part])
+            for kind in np.unique(coverage[part]):  # a blend keeps only the labels that both clips have
+                alike = part.start + np.flatnonzero(coverage[part] == kind)
+                partners[alike] = self.rng.permutation(alike)
         return batch.mix(beside(batch.mel, partners), beside(batch.mel, own_shares), hard=rule == "hard")

@@ -71,6 +71,7 @@ class PrototypeContrast(Hook):
         start: Annotated[float, Field(ge=0, lt=1)] = 0.5
         size: Size = 128
         selective: bool = True
+        fewest_anchors: Annotated[float, Field(gt=0, le=1)] | None = None
         background: bool = False
         true_labels: bool = False
 
@@ -142,6 +143,8 @@ class PrototypeContrast(Hook):
         step.log("prototypes/classes_ready", self.ready.sum().float())
         features = self.project(view.student.features, teacher=False)
         loss = global_consistency(features, self.prototypes, self.ready, confident, anchors, options.temperature)
+        if options.fewest_anchors:  # in a mean over a handful of frames, each would outweigh the whole supervised loss
+            loss = loss * (anchors.float().mean() / options.fewest_anchors).clamp(max=1)
         self._gather(step)
         return {"contrast": options.weight * loss}
 
