@@ -20,13 +20,13 @@ from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.files import PathLike, write_json
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.methods.prototypes import PrototypeContrast
-from dcase_lgc.hosts.clips import Clips
 from dcase_lgc.inference.detector import batched
 from dcase_lgc.inference.system import System
 from dcase_lgc.reports.figures import colour, drawing, write_png
 from dcase_lgc.reports.systems import short_names
 from dcase_lgc.reports.timeline import draw_timeline
 from dcase_lgc.training.testing import load_system_and_split
+from dcase_lgc.training.windows import open_clips
 
 MOST_FRAMES_MEASURED = 100_000
 FRAMES_DRAWN = 2000
@@ -57,10 +57,10 @@ class _Space:
 def _single_class_frames(system: System, split: Split) -> tuple[Tensor, Tensor]:
     """Features and labels of the test frames in which exactly one class sounds, in a fixed random order."""
     detector, rng = system.detectors[0], np.random.default_rng(0)
-    clips, features, labels = Clips(split, detector.frontend, system.host), [], []
+    clips, features, labels = open_clips(split, detector.frontend, system.host), [], []
     for batch in batched(rng.permutation(len(clips)).tolist(), detector.config.training.batch_size_val):
         inputs, active, _ = clips.take(batch)
-        alone = active.sum(1) == 1
+        alone = (active > 0).sum(1) == 1
         features.append(detector.run(inputs).features.cpu()[alone])
         labels.append(active.argmax(1)[alone])
         if sum(map(len, labels)) > MOST_FRAMES_MEASURED:
@@ -153,8 +153,8 @@ def _draw_clips(systems: Mapping[str, System], split: Split, chosen: Sequence[st
     raw, files = {}, split.only(chosen).files
     for name, system in systems.items():
         (detector,) = system.detectors
-        among = Clips(split, detector.frontend, system.host)
-        raw[name] = detector.scores(detector.predict_files(files, padded=True, among=among))
+        among = open_clips(split, detector.frontend, system.host)
+        raw[name] = detector.scores(detector.predict_files(files, padded=not split.is_windowed, among=among))
     scores = {name: postprocess(raw[name], system.rules(raw[name])) for name, system in systems.items()}
     for clip in chosen:
         events = split.labels[split.labels["clip"] == clip]

@@ -39,7 +39,7 @@ def draw_timeline(
     pages = math.ceil(round(file.seconds / PAGE_SECONDS, 3)) if file.seconds > LONGEST_UNPAGED_SECONDS else 0
     edges = [round(page * PAGE_SECONDS / hop_seconds) for page in range(pages + 1)]
     overview = _Spectrogram(0, frames, config.feats.n_mels)
-    page, held = 0, []
+    page, held = 0, list[tuple[int, np.ndarray]]()
     for start, levels in chain(_levels(file, config, frames), [(math.inf, None)]):
         while page < pages and start >= edges[page + 1]:
             picture = _Spectrogram(edges[page], edges[page + 1], config.feats.n_mels)

@@ -97,3 +97,12 @@ def test_scores_must_reach_the_labelled_parts(survey, tmp_path):
     write_text(tmp_path / "scores/a.tsv", "onset\toffset\tOwl\n0\t0.4\t0.1\n")
     with pytest.raises(UserError, match="the scores of a@10-20 end at"):
         dcase_lgc.evaluate_scores(tmp_path / "scores", survey)
+
+
+def test_a_model_and_its_saved_scores_are_judged_on_the_same_parts_and_can_be_inspected(later, tmp_path):
+    write_text(later / "clip.txt", "0.5\t4.5\tlabelled\n1.28\t3.2\tBeeps\n")
+    dcase_lgc.Predictor(DEMO_CHECKPOINT).predict(later).write_scores(tmp_path / "scores")
+    saved, anew = dcase_lgc.evaluate_scores(tmp_path / "scores", later), dcase_lgc.evaluate(DEMO_CHECKPOINT, data=later)
+    assert saved["reference"] == anew["reference"] and saved["event_f1"] == 1
+    dcase_lgc.inspect(DEMO_CHECKPOINT, data=later, out=tmp_path / "pictures")
+    assert (tmp_path / "pictures/clips/clip@0.5-4.5.png").exists()
