@@ -134,9 +134,12 @@ def _in_segments(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _reaching(keys: Indices, amounts: Floats, least: float) -> Indices:
-    """The keys whose amounts add up to `least`. Summed by pandas, as psds_eval does, so that ties fall alike."""
-    totals = pd.Series(amounts).groupby(keys).sum()
-    return totals.index[totals >= least].to_numpy(np.int64)
+    """The keys whose amounts add up to `least`."""
+    distinct, groups = np.unique(keys, return_inverse=True)
+    totals = np.bincount(groups, amounts)
+    if (abs(totals - least) < 1e-9).any():  # pandas is slower, but rounds as it does in psds_eval, so ties fall alike
+        totals = pd.Series(amounts).groupby(groups).sum().to_numpy()
+    return distinct[totals >= least].astype(np.int64)
 
 
 @dataclass(frozen=True)

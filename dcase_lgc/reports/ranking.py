@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -118,9 +118,11 @@ class _Sum:
 
 def _scored(trial: "Trial", metrics: Sequence[str]) -> tuple[ScoredSystem, list[dict[str, Weighable]]]:
     """Its seeds, with `score` among their figures, and the per-clip counts of that."""
-    repeats = [on_validation(Result.open(Path(job.folder)), exact=False) for job in trial.jobs]
+    repeats = [on_validation(Result.open(Path(job.folder)), measured=False) for job in trial.jobs]
     counts = [repeat.count() for repeat in repeats]
-    repeats = [replace(r, metrics=r.metrics | {"score": sum(r.metrics[name] for name in metrics)}) for r in repeats]
+    for repeat, own in zip(repeats, counts, strict=True):
+        repeat.metrics |= {name: each.value() for name, each in own.items()}
+        repeat.metrics["score"] = sum(repeat.metrics[name] for name in metrics)
     return ScoredSystem(trial.setting.name, repeats), [{"score": _Sum([c[name] for name in metrics])} for c in counts]
 
 

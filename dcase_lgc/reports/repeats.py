@@ -53,8 +53,8 @@ def _rescored(result: Result, metrics: Metrics, reference: Reference, outputs: O
     return Repeat(kept | metrics, reference, lambda: outputs)
 
 
-def on_validation(result: Result, *, exact: bool = True) -> Repeat:
-    """From the saved validation scores, post-processed as the test stage would. Without `exact`, no exact PSDS."""
+def on_validation(result: Result, *, measured: bool = True) -> Repeat:
+    """From the saved validation scores, post-processed as the test stage would. Unless `measured`, no figures yet."""
     if results.split_of(result.metrics) == "validation":
         return Repeat.of(result)
     if not (saved := result.folder / results.VALIDATION).is_dir():
@@ -63,7 +63,7 @@ def on_validation(result: Result, *, exact: bool = True) -> Repeat:
     raw = read_own_scores(saved / "scores", reference)
     rules = choose_rules(config, raw, _event_seconds(result) if config.postprocess.filter == "classwise_median" else {})
     outputs = Outputs.from_raw(raw, rules, config)
-    metrics = measure(outputs if exact else replace(outputs, scores=None), reference, config.data.eventless_clips)
+    metrics = measure(outputs, reference, config.data.eventless_clips) if measured else {}
     metrics |= results.describe_scoring(
         result.metrics["model"], describe_rules(rules, config), reference, outputs, config
     )

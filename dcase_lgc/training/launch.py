@@ -12,7 +12,6 @@ from queue import SimpleQueue
 from typing import IO, Any, NamedTuple, Self, cast
 
 import torch
-from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 from dcase_lgc.console import say
 from dcase_lgc.errors import RunError, UserError
@@ -148,6 +147,9 @@ def _environments(slot: int, devices: int, threads: int) -> list[dict[str, str]]
         shared["CUDA_VISIBLE_DEVICES"] = ",".join(visible[slot * devices : (slot + 1) * devices])
     if devices == 1:
         return [shared]
+    # Late, so that single workers start before Lightning has loaded here.
+    from lightning_fabric.plugins.environments.lightning import find_free_network_port
+
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(find_free_network_port()), "GROUP_RANK": "0"}
     shared |= {"WORLD_SIZE": str(devices), "LOCAL_WORLD_SIZE": str(devices)}
     if sys.platform == "linux":

@@ -73,7 +73,7 @@ def test_the_rows_give_the_runs_own_event_f1_at_its_tuned_thresholds(tmp_path):
     rules = {"class_000": {"threshold": 0.2}, "class_001": {"threshold": 0.7, "median": 5}}
     run = made_up_run(tmp_path / "run", settings={"postprocess": {"filter": "tuned", "tuned": rules}})
     found = dcase_lgc.analyse_errors(run, out=tmp_path / "out")
-    metrics = on_validation(Result.open(run), exact=False).metrics
+    metrics = on_validation(Result.open(run)).metrics
     own = f1_from(tmp_path / "out/errors.tsv", run / "validation/reference.tsv")
     assert own == pytest.approx(metrics["event_f1_tuned"]) == found.event_f1["run"] != metrics["event_f1"]
     assert set(found.mistakes["split"]) == {"validation"} and set(found.mistakes["threshold"]) == {0.2, 0.7}
