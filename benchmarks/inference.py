@@ -32,10 +32,10 @@ def rate_of_ours(run: Path, clips: Path) -> float:
     return 10 * len(list(clips.iterdir())) / min(seconds_of(lambda: predictor.predict(clips)) for _ in range(2))
 
 
-def write_recording(path: Path, clips: list[Path], minutes: int) -> None:
-    """44.1 kHz stereo, as recorders make it."""
+def write_recording(path: Path, clips: list[Path], count: int) -> None:
+    """`count` clips end to end in 44.1 kHz stereo, as recorders make it."""
     with soundfile.SoundFile(path, "w", 44100, 2) as file:
-        for index in range(6 * minutes):
+        for index in range(count):
             file.write(np.repeat(read_audio(clips[index % len(clips)], 44100)[:, None], 2, axis=1))
 
 
@@ -51,7 +51,7 @@ def main() -> None:
         if arguments.baseline:
             figures["speedup"] = figures["times_real_time_on_clips"] / figures["peer_times_real_time_on_clips"]
         for minutes in (5, 60):
-            write_recording(folder / "long.wav", clips, minutes)
+            write_recording(folder / "long.wav", clips, 6 * minutes)
             process = python("-m", "dcase_lgc", "predict", run, "--audio", folder / "long.wav")
             figures |= {
                 f"{minutes}_minutes_times_real_time": 60 * minutes / process.seconds,
