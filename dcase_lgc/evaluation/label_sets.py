@@ -12,7 +12,6 @@ import pandas as pd
 from dcase_lgc.data.annotations import Annotations, collect_classes, read_events
 from dcase_lgc.data.audio import SUFFIXES, clip_id, find_audio, probe_all
 from dcase_lgc.data.label_files import Recordings, describe, read_labels, renamed
-from dcase_lgc.data.tables import OtherKindError
 from dcase_lgc.errors import Problems, UserError
 
 
@@ -68,14 +67,6 @@ def namesakes(clips: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
     ]
     uses = Counter(each for pair in pairs for each in pair)
     return {clip: name for clip, name in pairs if uses[clip] == uses[name] == 1}
-
-
-def holds_events(path: Path) -> bool:
-    try:
-        read_events(path, Problems())
-    except OtherKindError:
-        return False
-    return True
 
 
 def listed_clips(path: Path) -> list[str]:

@@ -13,8 +13,8 @@ from dcase_lgc.data.annotations import EVENT_COLUMNS, Annotations, format_events
 from dcase_lgc.data.label_files import marked_parts
 from dcase_lgc.data.splits import Split
 from dcase_lgc.data.tables import format_table
-from dcase_lgc.errors import Problems, UserError, abridged
-from dcase_lgc.evaluation.label_sets import LabelSet, namesakes, read_label_set
+from dcase_lgc.errors import UserError, abridged
+from dcase_lgc.evaluation.label_sets import LabelSet, namesakes
 from dcase_lgc.evaluation.parts import SHORTEST_PART_SECONDS, Part, cut_events
 from dcase_lgc.files import digest, write_text
 
@@ -66,16 +66,6 @@ class Reference:
         durations = [(f"{clip}.wav", seconds) for clip, seconds in self.durations.items()]
         if math.inf not in self.durations.values():
             write_text(folder / "durations.tsv", format_table([("filename", "duration"), *durations]))
-
-
-def read_reference(path: Path, durations: Path | None, measured: Mapping[str, float] | None = None) -> Reference:
-    """From a label file or a folder of them. `measured` has the clips that have scores, and how long those last."""
-    problems = Problems()
-    labels = read_label_set(path, problems, is_truth=True, measures=not durations)
-    with problems.gather():
-        reference = reference_of(labels, durations, measured)
-    problems.raise_any()
-    return reference
 
 
 def reference_of(labels: LabelSet, durations: Path | None, measured: Mapping[str, float] | None) -> Reference:

@@ -18,13 +18,13 @@ from dcase_lgc.data.annotations import (
 from dcase_lgc.destinations import OutputFolder
 from dcase_lgc.errors import Problems, UserError, abridged, suggest
 from dcase_lgc.evaluation import consistency, results
-from dcase_lgc.evaluation.label_sets import LabelSet, holds_events, namesakes, read_label_set
+from dcase_lgc.evaluation.label_sets import LabelSet, namesakes, read_label_set
 from dcase_lgc.evaluation.outputs import Outputs, find_operating_points, measure, read_operating_points
 from dcase_lgc.evaluation.parts import cut_events, cut_scores
 from dcase_lgc.evaluation.postprocess import choose_rules, describe_rules
 from dcase_lgc.evaluation.reference import Reference, reference_of
 from dcase_lgc.evaluation.results import Metrics
-from dcase_lgc.evaluation.scores import Scores, find_score_files, read_scores, write_scores
+from dcase_lgc.evaluation.scores import Scores, read_scores, write_scores
 from dcase_lgc.files import PathLike, files_under, optional_path
 
 _MODEL = "given"
@@ -62,14 +62,6 @@ def unscored_classes(classes: Iterable[str], reference: Reference) -> list[str]:
 def require_classes(reference: Reference, classes: Sequence[str], source: object) -> None:
     lacking = [name for name in reference.classes if name not in classes]
     Problems(f"{source} has no scores for the class '{name}'. {suggest(name, classes)}" for name in lacking).raise_any()
-
-
-def holds_detections(path: Path) -> bool:
-    """Whether `path` is for `load_detections`, as against a folder of frame scores."""
-    if not path.is_dir() or find_operating_points(path):
-        return True
-    first = next(iter(find_score_files(path).values()), None)
-    return first is None or holds_events(first)
 
 
 def load_scores(folder: Path, table: Path, durations: Path | None, config: Config, *, filtered: bool) -> Saved:

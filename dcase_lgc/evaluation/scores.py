@@ -106,7 +106,7 @@ def read_scores(folder: Path, expected: Collection[str] | None = None) -> Scores
     problems, classes, clips = Problems(), list[str](), {}
     for clip, path in files.items():
         with problems.gather():
-            names, clips[clip] = _read_clip(path)
+            names, clips[clip] = read_score_file(path)
             classes = classes or names
             if unshared := set(names) ^ set(classes):
                 raise UserError(f"{path}: its classes differ from the other files' in {abridged(unshared)}.")
@@ -114,7 +114,7 @@ def read_scores(folder: Path, expected: Collection[str] | None = None) -> Scores
     return Scores(classes, clips)
 
 
-def _read_clip(path: Path) -> tuple[list[str], ClipScores]:
+def read_score_file(path: Path) -> tuple[list[str], ClipScores]:
     table = read_table(path, ["onset", "offset"], then_any=True)
     edges = [table.position("onset"), table.position("offset")]
     # pandas writes its index under an empty heading.

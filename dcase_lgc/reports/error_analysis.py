@@ -26,7 +26,7 @@ from dcase_lgc.reports.repeats import Ground
 from dcase_lgc.reports.summary import on_which
 from dcase_lgc.reports.systems import short_names
 from dcase_lgc.reports.table import Table
-from dcase_lgc.training.testing import _only
+from dcase_lgc.training.testing import data_layers
 
 PAGE, ROWS = "errors.html", "errors.tsv"
 CASES_OF_A_KIND = 4
@@ -121,7 +121,7 @@ def _choose_ground(
 
 
 def _load(result: Result, role: Purpose, data: PathLike | None) -> Split:
-    layers = [Layer("conf", result.applied_config().as_dict()), *(_only(data, role) if data else [])]
+    layers = [Layer("conf", result.applied_config().as_dict()), *(data_layers(data, role) if data else [])]
     if not (split := load_scored(merge(layers), role)):
         raise UserError(f"{data or result.folder} names no {role} split.")
     return split

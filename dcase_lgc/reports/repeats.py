@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from dcase_lgc.config.loading import Settings
 from dcase_lgc.errors import UserError
 from dcase_lgc.evaluation import results
 from dcase_lgc.evaluation.consistency import read_own_scores
@@ -146,12 +147,9 @@ class Ground:
         from dcase_lgc.training.testing import evaluate  # late, as it needs torch
 
         paths = {"test_folder": self.audio, "test_tsv": self.reference, "test_dur": self.durations}
+        settings: Settings = {"data.sources": None, "data": paths | {"sources": {}}} if self.audio else ()
         with tempfile.TemporaryDirectory() as scratch:
-            settings, out = (
-                {"data.sources": None, "data": paths | {"sources": {}}} if self.audio else {},
-                Path(scratch, "result"),
-            )
-            anew = Result(
-                out, evaluate(result.folder, data=self.data, baseline=self.baseline, settings=settings, out=out)
-            )
+            out = Path(scratch, "result")
+            metrics = evaluate(result.folder, data=self.data, baseline=self.baseline, settings=settings, out=out)
+            anew = Result(out, metrics)
             return _rescored(result, anew.metrics, anew.reference(), anew.outputs())

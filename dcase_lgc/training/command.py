@@ -41,7 +41,7 @@ def train(
     host, cluster = open_host(baseline), Cluster.detect()
     if cluster.world.rank:
         set_voice(quiet=True)
-    layers, source = _with_data(layers, overrides, data, host)
+    layers, source = with_data(layers, overrides, data, host)
     config, demo = resolve_hooks(merge(layers), layers), source is None
     ranks = cluster.world.size if cluster.environment else devices
     origin = f"{source}." if source else f"none was found, so this is a {DEMO_NOTICE}"
@@ -70,7 +70,7 @@ def train(
     return [] if cluster.world.rank else [Result.open(folder) for folder in plans]
 
 
-def _with_data(
+def with_data(
     confs: list[Layer], overrides: list[Layer], data: PathLike | None, host: Host
 ) -> tuple[list[Layer], str | None]:
     """All the layers, and where the data comes from. None stands for the demo."""

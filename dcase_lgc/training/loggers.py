@@ -130,7 +130,8 @@ def _run_name(folder: Path) -> str:
 def check_loggers(config: Config) -> dict[str, _Options]:
     """The options of each logger that is on. Refuses an unknown logger or option, and a package that is missing."""
     chosen, problems = {}, Problems()
-    for name, options in ({"tensorboard": {}, "csv": {}} | config.loggers).items():
+    by_default: dict[str, Any] = {"tensorboard": {}, "csv": {}}
+    for name, options in (by_default | config.loggers).items():
         if name not in _KINDS:
             problems.append(f"loggers.{name}: unknown logger. {suggest(name, _KINDS)}")
         elif options is not None:

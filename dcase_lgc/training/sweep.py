@@ -14,7 +14,7 @@ from dcase_lgc.files import PathLike
 from dcase_lgc.hooks.registry import resolve_hooks
 from dcase_lgc.hosts import open_host
 from dcase_lgc.training.cluster import Cluster
-from dcase_lgc.training.command import _with_data
+from dcase_lgc.training.command import with_data
 from dcase_lgc.training.device import describe_device
 from dcase_lgc.training.folder import check_folder, check_other_seeds
 from dcase_lgc.training.grid import Setting
@@ -56,7 +56,7 @@ def plan_trials(
     for trial in trials:
         given, keys = trial.setting.conf_layers(confs), overrides + trial.setting.key_layers()
         try:
-            layers, source = _with_data(given, keys, data, host)
+            layers, source = with_data(given, keys, data, host)
             config = resolve_hooks(merge(layers + setting_layers({"training.test": False})), layers)
             check_loggers(config)
             if source is None:

@@ -75,7 +75,7 @@ def load_system_and_split(
     settings: Settings = (),
 ) -> tuple[System, Split]:
     """The split is that of `data`, else the one that the confs or the checkpoint name, else `$DESED_ROOT`'s."""
-    layers = conf_layers(confs) + (_only(data, role) if data else []) + setting_layers(settings)
+    layers = conf_layers(confs) + (data_layers(data, role) if data else []) + setting_layers(settings)
     system = System(models, open_host(baseline), layers)
     if (split := load_scored(system.config, role)) is None:
         if data or system.config.data.own_sources or not (root := os.environ.get("DESED_ROOT")):
@@ -88,7 +88,7 @@ def load_system_and_split(
     return system, split
 
 
-def _only(root: PathLike, role: Purpose) -> list[Layer]:
+def data_layers(root: PathLike, role: Purpose) -> list[Layer]:
     """`root` in place of all the data that was trained on. A plain folder is tested whole."""
     layers = [
         Layer("--data", {"data": {"sources": None}}),

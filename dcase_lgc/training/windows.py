@@ -12,7 +12,7 @@ from dcase_lgc.config.schema import Config
 from dcase_lgc.data.audio import AudioFile, Playhead
 from dcase_lgc.data.splits import Split, falling_short
 from dcase_lgc.errors import UserError
-from dcase_lgc.evaluation.scores import ClipScores, _read_clip
+from dcase_lgc.evaluation.scores import ClipScores, read_score_file
 from dcase_lgc.features.frontend import FrontEnd
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.builtin import encode_events
@@ -74,7 +74,7 @@ class WindowedClips(Clips):
 
     def _saved_scores(self, clip: str, file: AudioFile) -> ClipScores:
         path = self.split.score_files[clip]
-        names, (times, values) = _read_clip(path)
+        names, (times, values) = read_score_file(path)
         covered = self.split.covered.get(clip, self.config.classes)
         if lacking := [name for name in covered if name not in names]:
             raise UserError(f"{path}: no scores for '{lacking[0]}', which the other score files have.")

@@ -12,7 +12,7 @@ from dcase_lgc.data.annotations import (
     read_events,
     read_tags,
 )
-from dcase_lgc.evaluation.reference import read_reference
+from dcase_lgc.evaluation.saved import load_detections
 
 HEADER = "filename\tonset\toffset\tevent_label\n"
 CLEAN = HEADER + "a.wav\t0.5\t1.25\tCafé door\nb.wav\t\t\t\n"
@@ -61,10 +61,12 @@ def test_weak_tags(table, row):
     assert list(read_tags(table(f"filename{row[0]}event_labels\n{row[1:]}\n")).labels["event_label"]) == ["Dog", "Cat"]
 
 
-def test_each_fault_is_given_with_its_line(table):
+def test_each_fault_is_given_with_its_line(table, tmp_path):
     rows = "a.wav\t2\t1\tDog\na.wav\t1500\t2500\tDog\nb.wav\t1\t2\tdog\nb.wav\t1\t\tDog\n"
+    (tmp_path / "found.tsv").write_text(HEADER + "a.wav\t1\t2\tDog\n")
+    (tmp_path / "durations.tsv").write_text("filename\tduration\na.wav\t10\nb.wav\t10\n")
     with pytest.raises(UserError) as error:
-        read_reference(table(HEADER + rows), None, {"a": 10, "b": 10})
+        load_detections(tmp_path / "found.tsv", table(HEADER + rows), tmp_path / "durations.tsv")
     for expected in [
         "line 2: the offset comes before",
         "line 3: offset 2500",

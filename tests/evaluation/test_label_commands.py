@@ -8,9 +8,8 @@ from support import DEMO_CHECKPOINT, PROJECT, cli
 import dcase_lgc
 from dcase_lgc import UserError
 from dcase_lgc.data.annotations import read_events
-from dcase_lgc.evaluation.reference import read_reference
 from dcase_lgc.evaluation.results import Result
-from dcase_lgc.evaluation.saved import holds_detections
+from dcase_lgc.evaluation.saved import load_detections
 from dcase_lgc.evaluation.scores import Scores, on_frame_grid, write_scores
 from dcase_lgc.files import write_text
 
@@ -59,11 +58,12 @@ def survey(tmp_path):
     return tmp_path / "survey"
 
 
-def test_a_folder_is_a_reference_with_the_durations_of_its_audio(survey):
-    reference = read_reference(survey, None)
+def test_a_folder_is_a_reference_with_the_durations_of_its_audio(survey, tmp_path):
+    reference = load_detections(tmp_path / "found", survey, None).reference
     assert reference.durations == {"a@10-20": 10, "b": 20}
     assert reference.by_clip(reference.events)["a@10-20"] == [(0, 2, "Owl")]
-    assert read_reference(survey / "b.Table.1.selections.txt", None).durations == {"b": 20}
+    one = load_detections(tmp_path / "found", survey / "b.Table.1.selections.txt", None).reference
+    assert one.durations == {"b": 20}
 
 
 @pytest.mark.parametrize("has_audio", [True, False])
@@ -74,7 +74,6 @@ def test_nothing_outside_the_labelled_parts_is_judged(survey, tmp_path, kind, ha
     evaluate = dcase_lgc.evaluate_detections if kind == "found" else dcase_lgc.evaluate_scores
     metrics = evaluate(tmp_path / kind, survey, out=tmp_path / "result")
     assert metrics["event_f1"] == pytest.approx(0.8) and "not scored (1): c." in " ".join(metrics["notes"])
-    assert holds_detections(tmp_path / kind) == (kind == "found")
     result = Result.open(tmp_path / "result")
     assert result.outputs().count(result.reference())["event_f1"].value() == pytest.approx(0.8)
 
