@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from dcase_lgc.training.testing import evaluate as evaluate
     from dcase_lgc.training.tune import tune as tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "Predictor": "inference.predict",
     "RunError": "errors",
