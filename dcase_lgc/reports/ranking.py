@@ -156,6 +156,8 @@ def rank(trials: Sequence["Trial"], metrics: Sequence[str]) -> Ranking:
     header = ["Rank", *trials[0].setting.texts, "Seeds", "Score", *map(METRIC_TITLES.__getitem__, shown)]
     notes = [_conclusion(ranked[0], list(gaps.values())), *scoring_notes(ranked[0].first), *interval_notes(ranked[0])]
     notes += [f"{name} {verdict}" for name, verdict in verdicts.items() if ":" in verdict]
+    if 0 < len(tuned := [system.name for system in ranked if system.values("event_f1_tuned")]) < len(ranked):
+        notes.append(f"Flattered, since their post-processing was fitted on these very clips: {abridged(tuned)}.")
     notes += [DEMO_NOTICE] if ranked[0].first.get("demo") else []
     title = f"Ranked on the validation split by {' + '.join(map(METRIC_TITLES.__getitem__, metrics))}"
     table = Table(title, [*header, "From the leader, 95 %", "Verdict"], cells, notes)

@@ -17,7 +17,8 @@ _FEWEST_STEPS_PER_EPOCH_ASKED = 15
 def wanting_thresholds(config: Config) -> Config:
     """A threshold of 0.5 suits few detectors, so they are tuned unless the conf says how to post-process."""
     is_stated = "filter" in config.postprocess.model_fields_set or "median_window" in config.training.model_fields_set
-    if is_stated or not config.data.own_sources or not config.training.validation_interval:
+    # A source that joins DESED's layout leaves the run comparable with one that lacks it.
+    if is_stated or config.data.synth_val_tsv or not config.data.own_sources or not config.training.validation_interval:
         return config
     return updated(config, {"postprocess.filter": "tuned"})
 

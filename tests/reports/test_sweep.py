@@ -90,6 +90,15 @@ def test_the_best_comes_first_and_close_rivals_are_named(tmp_path):
     assert "can't be told apart from rank 2." in ranking.table.notes[0]
 
 
+def test_a_tuned_setting_among_fixed_ones_is_pointed_out(tmp_path):
+    tuned = {"postprocess": {"filter": "tuned", "tuned": {"class_000": {"threshold": 0.2}, "class_001": {}}}}
+    trials = [Trial(Setting({"key": name}), tmp_path / name, {}) for name in "ab"]
+    for trial, settings in zip(trials, [None, tuned], strict=True):
+        trial.jobs = [Job({}, str(made_up_run(trial.folder, settings=settings)), None, False, "")]
+    assert "fitted on these very clips: key=b." in " ".join(rank(trials, ["psds1"]).table.notes)
+    assert "Flattered" not in " ".join(rank(trials[1:], ["psds1"]).table.notes)
+
+
 @pytest.mark.parametrize("seeds", [1, 2])
 def test_only_several_seeds_make_a_lead_clear(tmp_path, seeds):
     ranking = ranked(tmp_path, {"poor": 0.3, "good": 1}, seeds, ["event_f1"])

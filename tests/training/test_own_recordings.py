@@ -270,6 +270,7 @@ def test_a_source_joins_deseds_layout_with_soft_labels(data, tmp_path):
     source = {"data.sources.town": {"audio": tmp_path / "audio", "labels": tmp_path / "soft.tsv", "share": 0.5}}
     plan = plan_tiny(data=data, settings=source)
     tram = plan.config.classes.index("Tram")
+    assert plan.config.postprocess.filter == "median"
     assert set(windows_of(plan, "town (strong)")[1].labels[:, tram].unique().tolist()) == {0, 0.25, 0.75}
     known = plan.assemble()[0].loader[0].known_frames[:4].all(2)
     assert known[:, tram].sum() == 2 and (known[:, tram] != known[:, tram - 1]).all()
