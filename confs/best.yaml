@@ -1,8 +1,6 @@
 # A recipe that combines several methods, without outside data. docs/best.md has the evidence for each ingredient.
 hooks:
-  cutmix: {}
-  prototypes:
-    fewest_anchors: 0.02
+  sct: {}
   filteraug: {}
   time_shift: {}
 training:
