@@ -42,13 +42,9 @@ def finish(plan: Plan, folder: Path) -> None:
         energy["test"] = used.as_dict()
         if split.role == "validation":
             metrics["split"] = split.role
-            remarks.append("These are validation figures, which flatter: that audio chose the epoch and thresholds.")
     else:
-        remarks += (
-            ["No labelled audio could be spared for validation, so this run has no figures."]
-            if config.training.test
-            else []
-        )
+        if config.training.test:
+            remarks.append("No labelled audio could be spared for validation, so this run has no figures.")
         for remark in remarks:
             say(remark)
     metrics["notes"] = metrics.get("notes", []) + remarks

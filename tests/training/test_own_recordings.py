@@ -29,6 +29,7 @@ from dcase_lgc.hooks import Step
 from dcase_lgc.hooks.loss import step_loss
 from dcase_lgc.hooks.registry import resolve_hooks
 from dcase_lgc.hosts import clips, open_host
+from dcase_lgc.reports.summary import scoring_notes
 from dcase_lgc.training.plan import Plan
 from dcase_lgc.training.windows import open_clips
 
@@ -64,7 +65,7 @@ def plan_sources(*confs, settings=(), **sources):
 
 def test_a_folder_trains_and_reports_validation_figures_under_that_name(own_run):
     assert own_run.metrics["split"] == "validation" and "event_f1_tuned" in own_run.metrics
-    assert any("validation figures" in note for note in own_run.metrics["notes"])
+    assert sum("validation figures" in note.lower() for note in scoring_notes(own_run.metrics)) == 1
     config = own_run.config()
     assert config.classes == ["Cricket", "Owl"] and config.training.batch_size == (8, 0, 4)
     assert not config.postprocess.clip_mask
