@@ -106,7 +106,7 @@ def test_the_official_conf_is_our_defaults_with_paths_from_its_recipe(checkout):
     assert official.data.weak_tsv == checkout.resolve() / "data/dcase/dataset/metadata/train/weak.tsv"
     ignored = {
         "data": set(Config().data.model_dump()) - {"fs", "net_subsample", "audio_max_len"},
-        "training": {"backend"},
+        "training": {"backend", "fit_schedule"},  # it states a length
         "scaler": {"savepath"},
     }
     assert official.model_dump(exclude=ignored) == Config().model_dump(exclude=ignored)

@@ -74,6 +74,7 @@ def test_a_run_folder(run):
         "best.ckpt",
         "last.ckpt",
         "metrics.json",
+        "metrics.csv",
         "energy.json",
         "reference.tsv",
         "durations.tsv",
