@@ -7,16 +7,23 @@ set -euo pipefail
 
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 venv=$project/.venv
-wanted=$(cat "$project/setup.cfg" "$project/constraints.txt" <(echo "$project") | cksum)
+version=$(<"$project/.python-version")
+wanted=$(cat "$project"/{setup.cfg,constraints.txt,.python-version} <(echo "$project") | cksum)
+
+# ONNX Runtime and h5py have no build for a later Python.
+is_fit() { [[ $("$1" --version 2>/dev/null) == "Python $version."* ]]; }
 
 if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
-    python=${PYTHON:-python3}
-    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-        echo "dcase-lgc needs Python 3.11 or later. Name one, as in: PYTHON=python3.11 bash run.sh ..." >&2
-        exit 2
+    if ! is_fit "$venv/bin/python"; then
+        export PYENV_VERSION=$version # pyenv reads .python-version only from within the project
+        python=${PYTHON:-python$version}
+        if ! is_fit "$python"; then
+            echo "dcase-lgc needs Python $version. Install it, or name it: PYTHON=/path/to/python$version bash run.sh ..." >&2
+            exit 2
+        fi
+        "$python" -m venv --clear "$venv" >&2
     fi
     echo "Setting up $venv, which takes a few minutes once." >&2
-    "$python" -m venv "$venv" >&2
     "$venv/bin/python" -m pip install --quiet --constraint "$project/constraints.txt" --editable "${project}[dev]" >&2
     echo "$wanted" >"$venv/installed"
 fi

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from harness import as_one_recording, made_up_system, parser_for, report, scratch, seconds_of
 
+from dcase_lgc import outdated
 from dcase_lgc.config.loading import load_config
 from dcase_lgc.config.schema import Rule
-from dcase_lgc.evaluation import scorers
 from dcase_lgc.evaluation.criteria import SCENARIOS
 from dcase_lgc.evaluation.decoding import psds_thresholds
 from dcase_lgc.evaluation.outputs import Outputs, measure
@@ -58,7 +58,7 @@ def peers(raw: Scores, folder: Path, baseline: str) -> tuple[float, dict[str, fl
 
 def main() -> None:
     arguments = parser_for(__doc__).parse_args()
-    scorers.load("sed_scores_eval")  # before the clock starts, as the peer's are
+    outdated.load("sed_scores_eval")  # before the clock starts, as the peer's are
     raw, reference = made_up_system(1168, 10)
     recording = as_one_recording(raw, reference)
     figures = {

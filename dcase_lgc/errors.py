@@ -69,7 +69,7 @@ def _words(key: str) -> list[str]:
 
 
 def _is_slip(typed: str, word: str) -> bool:
-    one_wrong_letter = len(typed) == len(word) > 3 and sum(map(str.__ne__, typed, word)) == 1
+    one_wrong_letter = len(typed) == len(word) > 3 and sum(map(str.__ne__, typed, word, strict=True)) == 1
     return one_wrong_letter or sorted(typed) == sorted(word) or _likeness(typed, word) >= 0.8
 
 

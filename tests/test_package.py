@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ from dcase_lgc.config.schema import PATH_KEYS, Config
 from dcase_lgc.hooks.registry import BUILT_IN, hook_types
 
 LAYERS = [
-    {"process", "errors", "console", "files", "destinations", "plugins", "config"},
+    {"process", "errors", "console", "files", "destinations", "plugins", "outdated", "config"},
     *({name} for name in ("data", "features", "networks", "evaluation", "hosts", "hooks", "inference", "training")),
     {"reports"},
     {"cli"},
@@ -31,6 +32,16 @@ def test_a_wheel_holds_every_module_conf_and_template(tmp_path):
     assert expected | {f"dcase_lgc/confs/{name}.yaml" for name in shipped_confs()} <= set(
         zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     )
+
+
+def test_run_sh_refuses_another_python_and_keeps_the_old_environment(tmp_path):
+    for name in ("run.sh", "setup.cfg", "constraints.txt", ".python-version"):
+        shutil.copy(PROJECT / name, tmp_path)
+    (old := tmp_path / ".venv/bin/python").parent.mkdir(parents=True)
+    old.write_text("#!/bin/sh\necho Python 3.11.7")
+    old.chmod(0o755)
+    done = subprocess.run(["bash", tmp_path / "run.sh"], env=os.environ | {"PYTHON": str(old)}, capture_output=True)
+    assert done.returncode == 2 and b"needs Python 3.14" in done.stderr and old.exists()
 
 
 def test_help_imports_no_heavy_library():

@@ -57,7 +57,7 @@ def _run_folder(arguments: argparse.Namespace) -> Path:
     return checkpoint.parent
 
 
-def _detect_evaluation_set(predictor: "dcase_lgc.Predictor", folder: Path, overwrite: bool) -> None:
+def _detect_evaluation_set(predictor: dcase_lgc.Predictor, folder: Path, overwrite: bool) -> None:
     from dcase_lgc.data.desed import choose_folder
     from dcase_lgc.evaluation.decoding import psds_thresholds
     from dcase_lgc.evaluation.outputs import Outputs, operating_point_name, write_operating_points

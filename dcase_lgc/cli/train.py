@@ -90,7 +90,7 @@ def tune(
     show_results(results)
 
 
-def show_results(results: list["Result"]) -> None:
+def show_results(results: list[Result]) -> None:
     from dcase_lgc.reports.summary import main_table, published_tables
     from dcase_lgc.reports.systems import ScoredSystem
 

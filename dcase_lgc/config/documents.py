@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -15,8 +15,6 @@ from dcase_lgc.files import read_text
 MOST_MEGABYTES = 1
 DEEPEST_NESTING = 20
 MOST_VALUES = 50_000
-
-Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
@@ -96,7 +94,7 @@ def dump_yaml(content: Any) -> str:
     return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def validate(
+def validate[Schema: BaseModel](
     schema: type[Schema], content: Any, describe: Callable[[list[str]], str], advice: Mapping[str, str] | None = None
 ) -> Schema:
     """Build `schema` from `content`. `describe` turns a key's path into the start of its message.

@@ -114,7 +114,7 @@ class Annotations:
                 "Supply those clips, or remove their rows from the table."
             )
 
-    def without_placeholders(self, classes: Collection[str]) -> "Annotations":
+    def without_placeholders(self, classes: Collection[str]) -> Annotations:
         """A tag such as `NA` or `None` stands for no tag, unless it is in `classes` or ever stands beside another."""
         tags = self.labels["event_label"]
         real = {*classes, *tags[self.labels["line"].duplicated(keep=False)]}
@@ -167,7 +167,8 @@ def read_label_file(path: Path, problems: Problems | None = None, *, soft: bool 
     is_event = is_row & ~is_mark & ~is_unclear
 
     def stretches(chosen: NDArray[np.bool_]) -> list[Stretch]:
-        return list(map(Stretch, *(column[is_row & chosen].tolist() for column in (clips, onsets, offsets, lines))))
+        fields = (column[is_row & chosen].tolist() for column in (clips, onsets, offsets, lines))
+        return list(map(Stretch, *fields, strict=True))
 
     columns = zip(_LABEL_COLUMNS, (clips, onsets, offsets, labels, lines, confidences), strict=True)
     return Annotations(

@@ -60,7 +60,7 @@ class Block(NamedTuple):
         first, *others = self.samples.T
         return sum(others, first) * np.float32(1 / self.samples.shape[1]) if others else first
 
-    def split(self) -> Iterator["Block"]:
+    def split(self) -> Iterator[Block]:
         return (Block(self.samples[i : i + BLOCK_FRAMES], self.rate) for i in range(0, len(self.samples), BLOCK_FRAMES))
 
 
@@ -97,7 +97,7 @@ class AudioFile:
     def samples_at(self, rate: int) -> int:
         return round(self.frames * rate / self.rate)
 
-    def excerpt(self, start: float, end: float) -> "AudioFile":
+    def excerpt(self, start: float, end: float) -> AudioFile:
         """The part between these times, which count from its own start."""
         frames = min(self.frames, round(end * self.rate)) - round(start * self.rate)
         return replace(self, start=self.start + start, frames=frames, is_excerpt=True)

@@ -1,6 +1,7 @@
 """`data download`: DESED, through the `desed` package. This is the only code that uses the network."""
 
 import contextlib
+import multiprocessing
 import re
 import shutil
 import sys
@@ -9,7 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import patch
 
+from dcase_lgc import outdated
 from dcase_lgc.config.layout import AUDIO, TABLES
 from dcase_lgc.console import say
 from dcase_lgc.data.audio import probe
@@ -49,11 +52,11 @@ def download_data(root: PathLike, *, strong_real: bool = False, jobs: int = 3) -
     >>> len(download_data("desed", jobs=6)["weak"])
     """
     try:
-        from desed import download
+        download = outdated.load("desed").download
     except ImportError as error:
         raise UserError(
-            f"Downloading needs the desed package ({error}), and Python 3.13 or earlier. "
-            "In the project's folder: .venv/bin/pip install -c constraints.txt -e '.[download]'"
+            f"Downloading needs the desed package ({error}). "
+            "In the project's folder: .venv/bin/pip install -e '.[download]'"
         ) from None
     if absent := [program for program in ("ffmpeg", "ffprobe") if not shutil.which(program)]:
         raise RunError(f"{' and '.join(absent)}: not on the PATH, so no clip could be cut. Install FFmpeg.")
@@ -158,9 +161,11 @@ def _fetch_clips(download: ModuleType, clips: list[Path], jobs: int) -> dict[Pat
 def _fetch_round(download: ModuleType, clips: list[Path], jobs: int) -> dict[Path, str]:
     errors, otherwise = {}, "what arrived is not a whole audio file"
     try:
-        failed = download.download_audioset_files(
-            [path.name for path in clips], str(clips[0].parent), n_jobs=jobs, missing_files_tsv="missing.tsv"
-        )
+        # Only a forked worker has desed: a fresh one would fail to import it, and the pool would wait for ever.
+        with patch.object(download, "Pool", multiprocessing.get_context("fork").Pool):
+            failed = download.download_audioset_files(
+                [path.name for path in clips], str(clips[0].parent), n_jobs=jobs, missing_files_tsv="missing.tsv"
+            )
         errors = dict(failed.to_numpy().tolist()) if not failed.empty else {}
     except Exception as error:  # desed lets through whatever its own libraries raise
         otherwise = f"{type(error).__name__}: {error}"

@@ -104,7 +104,7 @@ def _stated_seconds(container: InputContainer, stream: AudioStream) -> float | N
     try:
         hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
         end = 3600 * hours + 60 * minutes + seconds
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         end = (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
     return end - float((stream.start_time or 0) * unit) if end else None
 

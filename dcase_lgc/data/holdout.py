@@ -70,7 +70,7 @@ def _choose(units: Sequence[Unit], events: pd.DataFrame, share: float) -> list[U
 
     for column in counts[:, counts.sum(0).argsort(kind="stable")].T:
         if not column[chosen].any():
-            any(map(take, np.flatnonzero(column)))
+            any(map(take, np.flatnonzero(column).tolist()))
     held = seconds[chosen].sum()
     for index, length in enumerate(seconds):
         if held + length / 2 <= wanted and take(index):

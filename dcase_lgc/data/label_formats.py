@@ -100,7 +100,7 @@ def _json_rows(path: Path, text: str) -> Rows:
         events = [(name, event) for name, found in json.loads(text).items() for event in found or nothing]
         onsets, offsets = (np.array([float(event[key]) for _, event in events]) for key in ("onset", "offset"))
         labels = [event["event_label"].strip() for _, event in events]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except ValueError, TypeError, KeyError, AttributeError, RecursionError:
         raise OtherKindError(f"{path}: not JSON as predict writes it, with a list of events for each file.") from None
     return Rows(list(range(1, len(events) + 1)), [name for name, _ in events], onsets, offsets, labels)
 

@@ -47,7 +47,7 @@ class Split:
     def seconds(self) -> float:
         return sum(file.seconds for file in self.files.values())
 
-    def with_events(self, rows: pd.DataFrame) -> "Split":
+    def with_events(self, rows: pd.DataFrame) -> Split:
         """Strongly labelled by a table's `rows`."""
         rows = rows[rows["clip"].isin(self.files.keys())]
         (events, notes), soft = hard_events(rows, self.name), None
@@ -57,19 +57,19 @@ class Split:
         durations = {clip: file.seconds for clip, file in self.files.items()}
         return replace(self, part="strong", labels=events, soft_labels=soft, durations=durations).noting(*notes)
 
-    def with_tags(self, rows: pd.DataFrame) -> "Split":
+    def with_tags(self, rows: pd.DataFrame) -> Split:
         tags = rows.loc[rows["clip"].isin(self.files.keys()), ["clip", "event_label"]].drop_duplicates()
         return replace(self, part="weak", labels=tags.sort_values(["clip", "event_label"], ignore_index=True))
 
-    def noting(self, *notes: str) -> "Split":
+    def noting(self, *notes: str) -> Split:
         return replace(self, notes=[*self.notes, *notes])
 
-    def covering(self, classes: Collection[str], among: Sequence[str]) -> "Split":
+    def covering(self, classes: Collection[str], among: Sequence[str]) -> Split:
         known = [name for name in among if name in classes]
         is_limited = len(known) < len(among) and self.part != "unlabelled"
         return replace(self, covered=dict.fromkeys(self.files, known) if is_limited else {})
 
-    def only(self, clips: Collection[str]) -> "Split":
+    def only(self, clips: Collection[str]) -> Split:
         kept, soft = set(clips), self.soft_labels
         return replace(
             self,

@@ -89,7 +89,7 @@ class Counter:
             self._tally(found.clip[culprit], found.label[culprit] * classes + other, width=classes**2),
         )
 
-    def intersection_f1(self, events: pd.DataFrame) -> "F1Counts":
+    def intersection_f1(self, events: pd.DataFrame) -> F1Counts:
         hits, false, _ = self._judge(self._overlaps(events, self.true), criteria.INTERSECTION)
         return F1Counts(hits, false, self.true_counts)
 
@@ -103,20 +103,20 @@ class Counter:
         graph = sparse.csr_array((np.ones(close.sum()), (f[close], t[close])), shape=(len(found.clip), len(true.clip)))
         return found, sparse.csgraph.maximum_bipartite_matching(graph, perm_type="column")
 
-    def event_f1(self, events: pd.DataFrame) -> "F1Counts":
+    def event_f1(self, events: pd.DataFrame) -> F1Counts:
         found, partners = self.match(events)
         hit = partners >= 0
         hits, false = (self._tally(found.clip[chosen], found.label[chosen]) for chosen in (hit, ~hit))
         return F1Counts(hits, false, self.true_counts)
 
-    def segment_f1(self, events: pd.DataFrame) -> "F1Counts":
+    def segment_f1(self, events: pd.DataFrame) -> F1Counts:
         true = self._arrays(_in_segments(self.reference.events))
         found, f, t, shared = self._overlaps(_in_segments(events), true)
         hits = self._tally(found.clip[f], found.label[f], shared * (found.label[f] == true.label[t]))
         detected, active = (self._tally(side.clip, side.label, side.length) for side in (found, true))
         return F1Counts(hits, detected - hits, active)
 
-    def psds(self, operating_points: Sequence[pd.DataFrame]) -> dict[str, "PsdsCounts"]:
+    def psds(self, operating_points: Sequence[pd.DataFrame]) -> dict[str, PsdsCounts]:
         judged: dict[str, list[tuple[sparse.csr_array, ...]]] = {name: [] for name in SCENARIOS}
         for overlaps in (self._overlaps(events, self.true) for events in operating_points):
             for name, scenario in SCENARIOS.items():

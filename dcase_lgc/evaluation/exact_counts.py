@@ -95,7 +95,7 @@ class _Detections(NamedTuple):
     core_offset: Floats
 
     @classmethod
-    def of(cls, row: Floats, times: Floats) -> "_Detections":
+    def of(cls, row: Floats, times: Floats) -> _Detections:
         firsts = np.flatnonzero(np.r_[True, row[1:] != row[:-1]])
         levels, edges = np.r_[-np.inf, row[firsts]], np.r_[0, times[firsts]]
         # The nearest lower run on each side. Of equal runs, the later counts as the lower.

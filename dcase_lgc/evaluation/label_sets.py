@@ -43,7 +43,7 @@ class LabelSet:
                 table.check_times(durations)
         problems.raise_any()
 
-    def named_like(self, other: "LabelSet") -> "LabelSet":
+    def named_like(self, other: LabelSet) -> LabelSet:
         """With the names that `other` has for the same recordings."""
         names, notes = namesakes(self.clips, other.clips), self.notes
         is_nameless = not all(table.names_clips for table in (*self.tables, *other.tables))

@@ -80,14 +80,16 @@ def _runs(rows: Row, kinds: np.ndarray) -> Iterator[tuple[float, _Stretch]]:
     stops, scores = np.append(starts[1:], len(rows)), rows[:, _SCORE]
     sizes = (rows[starts, _ONSET], rows[stops - 1, _OFFSET], stops - starts, np.add.reduceat(scores, starts))
     extremes = (extreme.reduceat(scores, starts).astype(np.float32) for extreme in (np.minimum, np.maximum))
-    yield from zip(kinds[starts].tolist(), map(_Stretch, *(each.tolist() for each in sizes), *extremes), strict=True)
+    stretches = map(_Stretch, *(each.tolist() for each in sizes), *extremes, strict=True)
+    yield from zip(kinds[starts].tolist(), stretches, strict=True)
 
 
 class _Lagged:
     """A filter for whole recordings that sees `margin` frames on each side, applied as they come."""
 
     def __init__(self, margin: int, whole: Callable[[Row], Row]) -> None:
-        self.margin, self.whole, self.held, self.given = margin, whole, np.zeros((0, _SCORE + 1)), 0
+        self.margin, self.whole, self.given = margin, whole, 0
+        self.held: Row = np.zeros((0, _SCORE + 1))
 
     def feed(self, rows: Row, last: bool) -> Row:
         held, start = np.concatenate([self.held, rows]), self.given

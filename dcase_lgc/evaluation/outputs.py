@@ -38,20 +38,20 @@ class Outputs:
     """Events at each class's own threshold."""
 
     @classmethod
-    def from_scores(cls, scores: Scores, threshold_count: int = 50) -> "Outputs":
+    def from_scores(cls, scores: Scores, threshold_count: int = 50) -> Outputs:
         thresholds = psds_thresholds(threshold_count)
         decisions, *points = decode(scores, [DECISION_THRESHOLD, *thresholds])
         return cls(dict(zip(thresholds, points, strict=True)), decisions, scores)
 
     @classmethod
-    def from_raw(cls, raw: Scores, rules: Rules, config: Config) -> "Outputs":
+    def from_raw(cls, raw: Scores, rules: Rules, config: Config) -> Outputs:
         outputs = cls.from_scores(postprocess(raw, rules), config.training.n_test_thresholds)
         return outputs.with_thresholds(thresholds_of(rules) if config.postprocess.is_tuned else {})
 
-    def with_thresholds(self, tuned: Mapping[str, float]) -> "Outputs":
+    def with_thresholds(self, tuned: Mapping[str, float]) -> Outputs:
         return replace(self, tuned_decisions=decide(self.scores, tuned)) if tuned and self.scores else self
 
-    def within(self, reference: Reference, eventless_clips: str) -> "Outputs":
+    def within(self, reference: Reference, eventless_clips: str) -> Outputs:
         """Only what the reference can judge. By the official rule, `drop`, clips without events yield nothing."""
         silenced = reference.eventless if eventless_clips == "drop" else set()
         scored = pd.Index(reference.durations.keys() - silenced)

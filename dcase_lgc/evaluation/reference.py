@@ -31,11 +31,11 @@ class Reference:
     """The clips that are parts of a recording. Outputs for the whole recording must be cut likewise."""
 
     @classmethod
-    def of(cls, split: Split) -> "Reference":
+    def of(cls, split: Split) -> Reference:
         return cls(split.labels, split.durations, split.missing)
 
     @staticmethod
-    def read(folder: Path, *, timed: bool = True) -> "Reference":
+    def read(folder: Path, *, timed: bool = True) -> Reference:
         """What `write` wrote. Unless it must be `timed`, it may lack durations."""
         durations = folder / "durations.tsv"
         table = read_events(folder / "reference.tsv")

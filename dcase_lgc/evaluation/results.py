@@ -97,7 +97,7 @@ class Result:
     metrics: Metrics
 
     @classmethod
-    def open(cls, folder: Path, name: str = METRICS) -> "Result":
+    def open(cls, folder: Path, name: str = METRICS) -> Result:
         path = folder / name
         if not path.is_file():
             command = "tune" if (folder / UNTUNED_METRICS).exists() else "train"
@@ -112,7 +112,7 @@ class Result:
         return cls(folder, metrics)
 
     @classmethod
-    def open_seeds(cls, folder: Path) -> list["Result"]:
+    def open_seeds(cls, folder: Path) -> list[Result]:
         """One system's repeats: the folder itself, or its `seed-N` folders."""
         return [cls.open(path) for path in seed_folders(folder) or [folder]]
 

@@ -1,13 +1,9 @@
-"""All that touches psds_eval, sed_eval and sed_scores_eval: one override, four bridges, and plain calls of each.
+"""All that touches psds_eval, sed_eval and sed_scores_eval: one override, three bridges, and plain calls of each.
 
 They are imported on first use: that is slow, and training steps and `predict` need none of them.
 """
 
-import importlib.util
-import sys
-import warnings
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,28 +16,13 @@ from dcase_lgc.evaluation.exact_counts import count_changes
 from dcase_lgc.evaluation.intervals import Floats
 from dcase_lgc.evaluation.reference import Reference
 from dcase_lgc.evaluation.scores import Scores
+from dcase_lgc.outdated import load
 
 
 class Figure(NamedTuple):
     overall: float
     by_class: Floats
     """In the order of the reference's classes."""
-
-
-def load(name: str) -> ModuleType:
-    """Import a scorer, or anything else that needs dcase_util.
-
-    A bridge: dcase_util imports pkg_resources, which setuptools 81 dropped, but never calls it for us.
-    """
-    is_absent = importlib.util.find_spec("pkg_resources") is None
-    if is_absent:
-        sys.modules["pkg_resources"] = ModuleType("pkg_resources")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return importlib.import_module(name)
-    finally:
-        if is_absent:
-            del sys.modules["pkg_resources"]
 
 
 def psds_evaluator(*thresholds: float, **tables: pd.DataFrame) -> Any:

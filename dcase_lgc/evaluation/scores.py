@@ -33,15 +33,15 @@ class Scores:
     def ends(self) -> dict[str, float]:
         return {clip: float(times[-1]) for clip, (times, _) in self.clips.items()}
 
-    def only(self, clips: Collection[str]) -> "Scores":
+    def only(self, clips: Collection[str]) -> Scores:
         return Scores(self.classes, {clip: self.clips[clip] for clip in clips})
 
-    def with_values(self, values: Iterable[NDArray[np.floating]]) -> "Scores":
+    def with_values(self, values: Iterable[NDArray[np.floating]]) -> Scores:
         """The same clips and frames, with new values for each clip in turn."""
         clips = zip(self.clips.items(), values, strict=True)
         return Scores(self.classes, {clip: ClipScores(old.times, new) for (clip, old), new in clips})
 
-    def with_classes(self, classes: Sequence[str]) -> "Scores":
+    def with_classes(self, classes: Sequence[str]) -> Scores:
         if list(classes) == self.classes:
             return self
         columns = [self.classes.index(name) for name in classes]

@@ -103,7 +103,7 @@ class Rows:
         """`[clips, size, steps]`; a global vector has one step."""
         return torch.from_numpy(np.stack(list(self._each(clips))))
 
-    def _each(self, clips: Iterable[str]) -> Generator[np.ndarray, None, None]:
+    def _each(self, clips: Iterable[str]) -> Generator[np.ndarray]:
         for path, places in groupby((self.places[clip] for clip in clips), key=lambda place: place[0]):
             with _opened(path, self.key) as stored:
                 for _, number in places:

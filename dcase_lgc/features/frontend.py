@@ -28,7 +28,7 @@ class Windows(NamedTuple):
     audible: Tensor  # [windows, frames]: false in a long silence
 
     @classmethod
-    def join(cls, parts: Sequence["Windows"]) -> "Windows":
+    def join(cls, parts: Sequence[Windows]) -> Windows:
         """Time stays the outer axis in memory, which is how the convolutions read it."""
         inputs = {name: torch.cat([part.inputs[name].mT for part in parts]).mT for name in parts[0].inputs}
         return cls(inputs, torch.cat([part.labels for part in parts]), torch.cat([part.audible for part in parts]))
@@ -94,10 +94,10 @@ class FrontEnd(nn.Module):
     ) -> Windows:
         """As `windows`, for audio of full length, whose zero padding starts at `lengths`."""
         recorded = [self.mel.compute(whole) for whole in wholes]
-        mels, sources, audible = zip(*map(self.repair, recorded, wholes, lengths), strict=True)
+        mels, sources, audible = zip(*map(self.repair, recorded, wholes, lengths, strict=True), strict=True)
         inputs = {"mel": _stacked(mels)}
         if names := [name for name in only or self.computed if name != "mel"]:
-            filled = torch.stack(list(map(self._with_noise, wholes, recorded, mels)))
+            filled = torch.stack(list(map(self._with_noise, wholes, recorded, mels, strict=True)))
             for name, kind in ((name, self.kinds[name]) for name in names):
                 made = zip(kind.compute_batch(filled), sources, strict=True)
                 inputs[name] = _stacked([_moved(kind, *each) for each in made])

@@ -91,31 +91,31 @@ class Batch:
     def unlabelled(self) -> slice:
         return self.part("unlabelled")
 
-    def with_mel(self, mel: Tensor) -> "Batch":
+    def with_mel(self, mel: Tensor) -> Batch:
         return replace(self, mel=mel)
 
-    def map_inputs(self, change: Callable[[Input, Tensor], Tensor], **fields: Any) -> "Batch":
+    def map_inputs(self, change: Callable[[Input, Tensor], Tensor], **fields: Any) -> Batch:
         """Apply `change(kind, x)` to every input, as in `batch.map_inputs(lambda kind, x: kind.equalise(x, gains))`."""
         inputs = {name: change(self.kinds[name], x) for name, x in self.inputs.items()}
         return replace(self, mel=inputs.pop("mel"), others=inputs, **fields)
 
-    def scaled(self) -> "Batch":
+    def scaled(self) -> Batch:
         """As a network reads it."""
         return self.map_inputs(lambda kind, x: kind(x))
 
-    def only(self, name: Part) -> "Batch":
+    def only(self, name: Part) -> Batch:
         clips, sizes = self.part(name), sizes_of(name, self.sizes[PARTS.index(name)])
         return self.map_inputs(
             lambda _, x: x[clips], sizes=sizes, coverage=self.coverage[clips], **self._targets(lambda x: x[clips])
         )
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         def moved(x: Tensor) -> Tensor:
             return x.to(device, non_blocking=True)
 
         return self.map_inputs(lambda _, x: moved(x), **self._targets(moved))
 
-    def mix(self, partners: Tensor, own_shares: Tensor, *, hard: bool = False) -> "Batch":
+    def mix(self, partners: Tensor, own_shares: Tensor, *, hard: bool = False) -> Batch:
         """Blend each clip with its `[clips]` partner. `hard` labels are those of either. Both must know a label."""
         targets = self._targets(
             lambda labels: labels.maximum(labels[partners]) if hard else mix(labels, partners, own_shares),
@@ -123,12 +123,12 @@ class Batch:
         )
         return self.map_inputs(lambda _, x: mix(x, partners, own_shares), **targets)
 
-    def add(self, sources: Tensor) -> "Batch":
+    def add(self, sources: Tensor) -> Batch:
         """Let the clips in each column of `[sources, clips]` sound together."""
         targets = self._targets(lambda labels: labels[sources].amax(0), lambda known: known[sources].all(0))
         return self.map_inputs(lambda kind, x: kind.add(x[sources]), **targets)
 
-    def roll(self, shifts: NDArray[np.int64]) -> "Batch":
+    def roll(self, shifts: NDArray[np.int64]) -> Batch:
         """Delay each clip circularly by `[clips]` frames. An input's few steps past the last frame stay put."""
 
         def delayed(kind: Input, x: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ class Batch:
 
         return self.map_inputs(delayed, **self._targets(lambda x: roll(x, shifts) if x.ndim == 3 else x))
 
-    def cut(self, cut: Cut) -> "Batch":
+    def cut(self, cut: Cut) -> Batch:
         """Paste frames between clips. That may join any parts, so all count as unlabelled, and tags as unknown."""
         targets = self._targets(lambda x: cut(x) if x.ndim == 3 else torch.zeros_like(x))
         return self.map_inputs(lambda kind, x: cut(x, kind.steps_per_frame), sizes=(0, 0, len(self)), **targets)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -12,8 +12,6 @@ from dcase_lgc.config.schema import Config, Part, Role, Section
 from dcase_lgc.hooks.batch import Batch
 from dcase_lgc.hooks.step import Step, View
 from dcase_lgc.networks import Output
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Hook(nn.Module):
         self.options, self.setup = options, setup
         self.averaged_pairs: list[tuple[nn.Module, nn.Module]] = []
 
-    def averaged(self, module: Module) -> Module:
+    def averaged[Module: nn.Module](self, module: Module) -> Module:
         """A teacher's copy of one of this hook's modules, averaged whenever the teacher is."""
         average = copy.deepcopy(module).requires_grad_(False)
         self.averaged_pairs.append((average, module))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from dcase_lgc.hooks.batch import Batch
 from dcase_lgc.hooks.functional import bce
 from dcase_lgc.networks import Network, Output
 from dcase_lgc.networks.passes import frozen_statistics
-
-Shared = TypeVar("Shared")
 
 
 class ViewHook(Protocol):
@@ -37,26 +35,26 @@ class Step:
     """r, which rises to 1 over the warm-up."""
     consistency_weight: float
     """ρ = const_max · r."""
-    views: list["View"] = field(default_factory=list)
+    views: list[View] = field(default_factory=list)
     """The main view, and those that stand beside it."""
     logged: dict[str, Tensor] = field(default_factory=dict)
     _shared: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @property
-    def main(self) -> "View":
+    def main(self) -> View:
         return self.views[0]
 
-    def view(self, batch: Batch) -> "View":
+    def view(self, batch: Batch) -> View:
         """A further view. Its passes run when first read, and leave batch-norm statistics alone."""
         return View(self, batch)
 
-    def once(self, make: Callable[["Step"], Shared]) -> Shared:
+    def once[Shared](self, make: Callable[[Step], Shared]) -> Shared:
         """`make(step)`, computed once a step. This is how hooks share a pass."""
         if make not in self._shared:
             self._shared[make] = make(self)
         return self._shared[make]
 
-    def mean_over_views(self, losses: Callable[["View"], dict[str, Tensor]]) -> dict[str, Tensor]:
+    def mean_over_views(self, losses: Callable[[View], dict[str, Tensor]]) -> dict[str, Tensor]:
         each = [losses(view) for view in self.views]
         if len(each) == 1:
             return each[0]

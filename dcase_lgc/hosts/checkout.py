@@ -14,9 +14,9 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
+from dcase_lgc import outdated
 from dcase_lgc.data.audio import read_channels
 from dcase_lgc.errors import UserError
-from dcase_lgc.evaluation import scorers
 
 RECIPE = "recipes/dcase2022_task4_baseline"
 REVISION = "c6bcb45"
@@ -64,7 +64,7 @@ def import_checkout(root: Path) -> Checkout:
     stand_ins = _stand_ins()
     try:
         with patch.object(sys, "dont_write_bytecode", True), warnings.catch_warnings(action="ignore"):
-            scorers.load("dcase_util")
+            outdated.load("dcase_util")
             importlib.import_module("pytorch_lightning")  # it may load transformers, which looks for torchaudio
             sys.modules.update(stand_ins)
             for name, module in _MODULES.items():
@@ -141,7 +141,7 @@ class _TimeMasking(_Unused):
 def _stand_ins() -> dict[str, ModuleType]:
     try:
         importlib.import_module("torchaudio.transforms")
-    except (ImportError, OSError, RuntimeError):
+    except ImportError, OSError, RuntimeError:
         package, transforms = ModuleType("torchaudio"), ModuleType("torchaudio.transforms")
         vars(transforms).update(MelSpectrogram=_Unused, AmplitudeToDB=_Unused, TimeMasking=_TimeMasking)
         vars(package).update(transforms=transforms)

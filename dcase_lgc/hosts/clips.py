@@ -4,7 +4,7 @@ import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
-from itertools import islice, pairwise
+from itertools import batched, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -184,7 +184,7 @@ class Clips:
     def _records(self, name: str, first: int) -> Iterator[np.ndarray]:
         record, items = self.stores[name].record, self._cached_items(first)
         size = _ENCODED_AT_ONCE if name == "embeddings" and torch.cuda.is_available() else 1
-        while windows := list(islice(items, size)):
+        for windows in batched(items, size):
             for computed in self._compute(windows, [name]):
                 yield np.array(tuple(computed[key] for key in record.names or ()), record)
 

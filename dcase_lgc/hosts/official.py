@@ -133,7 +133,7 @@ def _adapted(crnn: Any) -> Any:
 class _Tags(str):
     """A comma-separated list that splits back into its tags, also when it has none."""
 
-    def __new__(cls, tags: Iterable[str]) -> "_Tags":
+    def __new__(cls, tags: Iterable[str]) -> _Tags:
         return super().__new__(cls, ",".join(tags))
 
     def split(self, *separator: Any, **options: Any) -> list[str]:

@@ -1,10 +1,10 @@
 """One network with its front end: from audio, or cached features, to raw scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple, Protocol, TypeVar
+from itertools import batched
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,8 +19,6 @@ from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.inference.windows import cut_windows, join_windows, window_starts
 from dcase_lgc.networks import Network, Output
 from dcase_lgc.networks.passes import evaluating
-
-Item = TypeVar("Item")
 
 
 class ClipOutput(NamedTuple):
@@ -100,9 +98,3 @@ class Detector:
 
     def clip_output(self, values: NDArray[np.float32], tags: NDArray[np.float32], file: AudioFile) -> ClipOutput:
         return ClipOutput(on_frame_grid(values, self.config.frame_seconds, file.seconds), tags)
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch

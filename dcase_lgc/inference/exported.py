@@ -45,7 +45,7 @@ def is_exported(model: Path) -> bool:
     return model.suffix.lower() == SUFFIX
 
 
-def describe(system: "System") -> dict[str, str]:
+def describe(system: System) -> dict[str, str]:
     """The metadata of the system's file."""
     config, rules = system.config, system.rules()
     own = {"format": EXPORT_FORMAT, "name": system.name, "demo": system.demo, "event_seconds": system.event_seconds}
@@ -77,7 +77,7 @@ class ExportedSystem:
                 raise UserError(f"{path} was exported by a newer dcase-lgc. Upgrade this one.")
             self.name, self.demo = str(own["name"]), bool(own["demo"])
             stored, self.event_seconds = Layer(str(path), dict(own["config"])), dict(own["event_seconds"])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise _foreign(path) from None
         self.config = merge([stored, *layers])
         changed = differences(merge([stored]), self.config)

@@ -42,7 +42,7 @@ class Detections(NamedTuple):
 class Prediction:
     """What was found. `scores.clips[name]` has the `[frames + 1]` edges in seconds and `[frames, classes]` values."""
 
-    events: "pd.DataFrame"
+    events: pd.DataFrame
     """filename, onset, offset, event_label and confidence, which is the event's mean score."""
     scores: Scores
     """Post-processed, by clip."""
@@ -163,7 +163,7 @@ class Predictor:
 
     def each(
         self, sources: Mapping[str, Path | Block], threshold: float | None = None, padded: bool = False
-    ) -> Generator[Detections | UserError, None, None]:
+    ) -> Generator[Detections | UserError]:
         """For each clip in turn, as soon as it is done: what was found, or why it can't be read."""
         config, rules = self.system.config, self.rules(threshold)
         bare = {name: Rule(threshold=rule.threshold) for name, rule in rules.items()}
@@ -177,7 +177,7 @@ class Predictor:
                 yield Detections(file, raw, scores, Decider(bare, config.frame_seconds).feed(scores, last=True))
 
 
-def _load(models: Sequence[PathLike], baseline: PathLike | None, layers: Sequence[Layer]) -> "System | ExportedSystem":
+def _load(models: Sequence[PathLike], baseline: PathLike | None, layers: Sequence[Layer]) -> System | ExportedSystem:
     if files := [Path(model) for model in models if is_exported(Path(model))]:
         if len(models) > 1:
             raise UserError(f"{files[0]} can't join an ensemble. Export all the members together, as one file.")

@@ -100,7 +100,7 @@ class _Step(NamedTuple):
 
 def score_recordings(
     scorers: Sequence[Scorer], sources: Mapping[str, Path | Block]
-) -> Generator[tuple[AudioFile, ClipScores] | UserError, None, None]:
+) -> Generator[tuple[AudioFile, ClipScores] | UserError]:
     """In their order, each decoded once, in threads beside the network. Windows of different ones share a batch."""
     listed, size = list(sources.items()), scorers[0].batch_size
     count = min(len(listed), math.ceil(cores() / _CORES_PER_READER))

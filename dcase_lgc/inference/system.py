@@ -36,7 +36,7 @@ class Member:
     config: Config
 
     @classmethod
-    def load(cls, path: Path, layers: Sequence[Layer] = ()) -> "Member":
+    def load(cls, path: Path, layers: Sequence[Layer] = ()) -> Member:
         checkpoint = Checkpoint.read(path)
         stored = Layer(str(path), checkpoint.config)
         config = merge([stored, *layers])
@@ -49,7 +49,7 @@ class Member:
             raise UserError(*(f"{key} differs from what {path} was trained with." for key in keys))
         return cls(path, checkpoint, updated(config, {"net.nclass": len(config.classes)}))
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Member":
+    def with_settings(self, settings: Mapping[str, Any]) -> Member:
         config = updated(self.config, settings)
         return Member(self.path, replace(self.checkpoint, config=config.as_dict()), config)
 
@@ -74,7 +74,7 @@ class Member:
             network.load_state_dict(self.checkpoint.networks[role])
             expected = self.checkpoint.probes.get(role)
             fits = expected is None or torch.allclose(probe(network, config), expected, rtol=0, atol=_PROBE_TOLERANCE)
-        except (RuntimeError, TypeError):
+        except RuntimeError, TypeError:
             fits = False
         if not fits:
             origin, option = (plugin, "--plugin") if plugin else ("the checkout that trained it", "--baseline")

@@ -5,20 +5,18 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from queue import Empty, Queue
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
-Item = TypeVar("Item")
 _MOST_CORES = 16
 
 
 def cores() -> int:
     """Those that this process may use, or fewer if `OMP_NUM_THREADS` says so, as it does for torch."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(allowed, int(asked) if asked.isdecimal() else _MOST_CORES))
+    return max(1, min(os.process_cpu_count() or 1, int(asked) if asked.isdecimal() else _MOST_CORES))
 
 
-class ReadAhead(Generic[Item]):
+class ReadAhead[Item]:
     """Iterates in a thread of its own, at most `depth` items ahead. What is raised there is raised here in turn."""
 
     def __init__(self, items: Iterable[Item], depth: int) -> None:

@@ -64,7 +64,7 @@ class Checkpoint:
             partial.write_bytes(content.getbuffer())
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         content = _load(path)
         try:
             if "format" not in content and "hyper_parameters" in content:
@@ -73,7 +73,7 @@ class Checkpoint:
             checkpoint = cls(**(from_format_1(content, path) if version == 1 else content))
             if not isinstance(checkpoint.config, dict) or not isinstance(checkpoint.networks["student"], dict):
                 raise TypeError
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             raise UserError(f"{path}: neither a dcase-lgc checkpoint nor one of the official recipe.") from None
         return checkpoint
 
@@ -84,7 +84,7 @@ def _load(path: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch.load ignores the checksums
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, NotImplementedError):
+    except zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, NotImplementedError:
         raise UserError(f"{path}: not a checkpoint, or one that is damaged or cut short. Copy it again.") from None
     try:
         if damaged:

@@ -14,7 +14,7 @@ class Output(NamedTuple):
     features: Tensor  # [clips, frames, size]: what the head reads, after dropout
     states: Tensor  # the same before dropout
 
-    def part(self, clips: slice) -> "Output":
+    def part(self, clips: slice) -> Output:
         return Output(*(tensor[clips] for tensor in self))
 
 

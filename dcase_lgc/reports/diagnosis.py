@@ -33,7 +33,7 @@ class Diagnosis:
     """As `judge_events` gives it."""
 
     @classmethod
-    def of(cls, name: str, repeat: Repeat, tuned: dict[str, float]) -> "Diagnosis":
+    def of(cls, name: str, repeat: Repeat, tuned: dict[str, float]) -> Diagnosis:
         outputs = repeat.judged_outputs()
         detections = outputs.tuned_decisions if tuned else outputs.decisions
         if detections is None:
@@ -113,7 +113,7 @@ class Diagnosis:
             curves[label] = pd.DataFrame(figures)
         return curves
 
-    def avoided_by(self, other: "Diagnosis") -> pd.Series:
+    def avoided_by(self, other: Diagnosis) -> pd.Series:
         """For each row of `wrong`, whether the other run gets it right."""
         return is_avoided(self.judged, other.judged)[self.wrong.index]
 

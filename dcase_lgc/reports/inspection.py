@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,6 @@ from dcase_lgc.evaluation.postprocess import postprocess
 from dcase_lgc.files import PathLike, write_json
 from dcase_lgc.hooks import Setup
 from dcase_lgc.hooks.methods.prototypes import PrototypeContrast
-from dcase_lgc.inference.detector import batched
 from dcase_lgc.inference.system import System
 from dcase_lgc.reports.figures import colour, drawing, write_png
 from dcase_lgc.reports.systems import short_names

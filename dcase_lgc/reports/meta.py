@@ -49,7 +49,7 @@ def _entry(submission: dict[str, Any]) -> str:
     try:
         first = submission["authors"][0]
         names = [first["lastname"], first["affiliation"]["abbreviation"]]
-    except (KeyError, IndexError, TypeError):
+    except KeyError, IndexError, TypeError:
         names = [None, None]
     # Where a name is missing, the check of the meta data says so; this only keeps the label from being blamed too.
     team = (re.sub(r"[^\w-]|_", "", unicodedata.normalize("NFKD", str(name))) for name in names)

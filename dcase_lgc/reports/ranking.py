@@ -116,7 +116,7 @@ class _Sum:
         return sum(part.value(weights) for part in self.parts)
 
 
-def _scored(trial: "Trial", metrics: Sequence[str]) -> tuple[ScoredSystem, list[dict[str, Weighable]]]:
+def _scored(trial: Trial, metrics: Sequence[str]) -> tuple[ScoredSystem, list[dict[str, Weighable]]]:
     """Its seeds, with `score` among their figures, and the per-clip counts of that."""
     repeats = [on_validation(Result.open(Path(job.folder)), measured=False) for job in trial.jobs]
     counts = [repeat.count() for repeat in repeats]
@@ -126,7 +126,7 @@ def _scored(trial: "Trial", metrics: Sequence[str]) -> tuple[ScoredSystem, list[
     return ScoredSystem(trial.setting.name, repeats), [{"score": _Sum([c[name] for name in metrics])} for c in counts]
 
 
-def rank(trials: Sequence["Trial"], metrics: Sequence[str]) -> Ranking:
+def rank(trials: Sequence[Trial], metrics: Sequence[str]) -> Ranking:
     """Settings that were validated on other clips than the first are not ranked, since their figures mean otherwise."""
     by_name = {trial.setting.name: trial for trial in trials}
     scored = [_scored(trial, metrics) for trial in trials if not trial.failure]

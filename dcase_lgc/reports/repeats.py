@@ -28,7 +28,7 @@ class Repeat:
     read_outputs: Callable[[], Outputs]
 
     @classmethod
-    def of(cls, result: Result) -> "Repeat":
+    def of(cls, result: Result) -> Repeat:
         return cls(result.metrics, result.reference(), result.outputs)
 
     @cached_property
@@ -111,7 +111,7 @@ class Ground:
         if self.audio and self.reference and self.reference.is_dir():
             raise UserError("--audio goes with one table. For recordings with label files among them, give --data.")
 
-    def suiting(self, found: Sequence[Result]) -> "Ground":
+    def suiting(self, found: Sequence[Result]) -> Ground:
         """Validation, if nothing was asked for and none of these has test figures."""
         is_open = not (self.split or self.reference or self.data)
         is_untested = all(results.split_of(result.metrics) != "test" for result in found)

@@ -25,7 +25,7 @@ class ScoredSystem:
     config: Config | None = None
 
     @classmethod
-    def of(cls, name: str, found: Sequence[Result], score: Callable[[Result], Repeat] = Repeat.of) -> "ScoredSystem":
+    def of(cls, name: str, found: Sequence[Result], score: Callable[[Result], Repeat] = Repeat.of) -> ScoredSystem:
         repeats = [score(result) for result in found]
         configs = [result.config() for result in found if (result.folder / results.CONFIG).exists()]
         unlike = any(differences(configs[0], config).keys() - {"training.seed"} for config in configs)

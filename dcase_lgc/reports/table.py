@@ -5,7 +5,6 @@ import sys
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import rich.table
 from rich import box
@@ -36,7 +35,6 @@ _LATEX = {
     **{sign: rf"$\{name}$" for sign, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)},
 }
 _NATIVE = "ßæÆœŒøØłŁ–—‘’“”…×°µ"
-Cell = TypeVar("Cell")
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Table:
     bold: set[tuple[int, int]] = field(default_factory=set)
     """The row and the column of each cell that stands out."""
 
-    def _body(self, plain: Callable[[str], Cell], bold: Callable[[str], Cell]) -> list[list[Cell]]:
+    def _body[Cell](self, plain: Callable[[str], Cell], bold: Callable[[str], Cell]) -> list[list[Cell]]:
         return [
             [(bold if (row, column) in self.bold else plain)(text) for column, text in enumerate(cells)]
             for row, cells in enumerate(self.rows)

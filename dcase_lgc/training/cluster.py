@@ -19,7 +19,7 @@ class Cluster:
     """On this machine."""
 
     @classmethod
-    def detect(cls) -> "Cluster":
+    def detect(cls) -> Cluster:
         environment: ClusterEnvironment
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in os.environ:
             environment, devices = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])

@@ -24,7 +24,7 @@ class Energy:
     cause: str = ""
     """Why it is unmeasured."""
 
-    def __add__(self, other: "Energy") -> "Energy":
+    def __add__(self, other: Energy) -> Energy:
         if self.kwh is None or other.kwh is None:
             return Energy(cause=self.cause or other.cause)
         return Energy(self.kwh + other.kwh, self.kind if self.kind == other.kind else "estimated")

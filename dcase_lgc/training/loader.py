@@ -1,8 +1,8 @@
 """Training batches. Each is a pure function of the seed and its number, which is what makes resuming exact."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import batched, groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from dcase_lgc.features.frontend import FrontEnd, Windows
 from dcase_lgc.hooks.batch import Batch, sizes_of
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import UNKNOWN, Clips, seeded
-from dcase_lgc.inference.detector import batched
 from dcase_lgc.training.sampling import CoveringSampler
 
 Entry = tuple[Clips, int]
@@ -82,7 +81,7 @@ class BatchLoader(Dataset[Batch]):
             for entries in batched(self.parts[part], self.config.training.batch_size_val):
                 yield self._assemble(entries, sizes_of(part, len(entries)), 0)
 
-    def _assemble(self, entries: list[Entry], sizes: tuple[int, int, int], number: int) -> Batch:
+    def _assemble(self, entries: Sequence[Entry], sizes: tuple[int, int, int], number: int) -> Batch:
         runs = [
             clips.take([index for _, index in run], (self.config.training.seed, number))
             for clips, run in groupby(entries, key=lambda entry: entry[0])

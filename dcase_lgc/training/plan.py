@@ -60,7 +60,7 @@ class Plan:
     corpus: Corpus
 
     @classmethod
-    def make(cls, config: Config, host: Host, ranks: int = 1) -> "Plan":
+    def make(cls, config: Config, host: Host, ranks: int = 1) -> Plan:
         config = wanting_thresholds(config)
         problems, names = Problems(), splits_in_use(config)
         corpus = gather_corpus(config, names, problems)

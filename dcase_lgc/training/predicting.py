@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import batched
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dcase_lgc.data.splits import Split
 from dcase_lgc.evaluation.scores import ClipScores
 from dcase_lgc.hosts import Host
 from dcase_lgc.hosts.clips import Clips
-from dcase_lgc.inference.detector import ClipOutput, Detector, batched
+from dcase_lgc.inference.detector import ClipOutput, Detector
 from dcase_lgc.inference.system import Member
 from dcase_lgc.inference.windows import join_windows
 from dcase_lgc.networks.checkpoint import probe, weights_of

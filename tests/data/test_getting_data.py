@@ -1,6 +1,7 @@
 """`data mix` and `data download`."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -111,7 +112,7 @@ class StandIn:
     def __init__(self, source):
         self.source, self.fetched, self.interrupts_at, self.error_page = source, [], None, None
         self.errors = {"weak_00002.wav": "ERROR: [youtube] abc: Video unavailable"}
-        self.error_for_all = None
+        self.error_for_all = self.Pool = None
 
     def download_file_from_url(self, url, target_destination):
         Path(target_destination).write_text(self.error_page or "filename\tonset\toffset\tevent_label\n")
@@ -228,3 +229,29 @@ def test_downloading_without_the_extra_says_how_to_get_it(tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "desed", None)
     with pytest.raises(UserError, match=r"-e '.\[download\]"):
         dcase_lgc.download_data(tmp_path)
+
+
+def test_desed_and_its_workers_start_without_the_names_that_python_dropped(tmp_path):
+    (tmp_path / "desed").mkdir()
+    (tmp_path / "desed/__init__.py").write_text("from . import download")
+    (tmp_path / "desed/download.py").write_text("""
+from asyncio import FastChildWatcher
+from multiprocessing import Pool
+import pandas, pkg_resources
+
+def fetch(name):
+    return [name, "Video unavailable"]
+
+def download_audioset_files(names, folder, n_jobs, missing_files_tsv):
+    with Pool(n_jobs) as pool:
+        return pandas.DataFrame(pool.map_async(fetch, names).get(30))
+""")
+    script = """
+import asyncio, pathlib
+from dcase_lgc import outdated
+from dcase_lgc.data.download import _fetch_round
+print(*_fetch_round(outdated.load("desed").download, [pathlib.Path("a.wav")], 2).values())
+assert not hasattr(asyncio, "FastChildWatcher")
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True)
+    assert done.stdout == "Video unavailable\n"

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import DEMO_CHECKPOINT, PROJECT, STORED, cli, events
 
-from dcase_lgc import UserError
+from dcase_lgc import UserError, outdated
 from dcase_lgc.data.annotations import merge_overlaps
 from dcase_lgc.evaluation import outputs, scorers
 from dcase_lgc.evaluation.criteria import METRIC_TITLES, SCENARIOS
@@ -120,7 +120,7 @@ def test_one_endless_event_costs_memory_in_proportion_to_its_length():
         tracemalloc.stop()
         return peak
 
-    scorers.load("sed_scores_eval")
+    outdated.load("sed_scores_eval")
     assert peak_bytes(240) < min(5 * peak_bytes(60), 30e6)
 
 
@@ -142,7 +142,7 @@ def test_official_uses_none_of_our_counting(kind, demo_data, capsys, monkeypatch
 @pytest.mark.skipif(pd.__version__ >= "3" or np.lib.NumpyVersion(np.__version__) >= "2.4.0", reason="needs the old")
 @given(st.lists(st.tuples(st.integers(0, 6), st.floats(0, 1)), min_size=1), st.sampled_from([2, 3.5, 9]))
 def test_the_bridges_equal_the_methods_that_they_replace(points, limit):
-    original, bridged = scorers.load("psds_eval").PSDSEval, scorers.psds_evaluator()
+    original, bridged = outdated.load("psds_eval").PSDSEval, scorers.psds_evaluator()
     axis, (rates, ratios) = np.arange(8.0), np.array(points, float).T
     curve = original.step_curve(axis, rates, ratios)
     assert bridged.step_curve(axis, rates, ratios).tolist() == curve.tolist()
@@ -153,8 +153,8 @@ def test_the_scorers_load_without_pkg_resources_and_leave_no_stand_in():
     script = """
 import sys
 sys.modules["pkg_resources"] = None
-from dcase_lgc.evaluation import scorers
-scorers.load("sed_scores_eval")
+from dcase_lgc import outdated
+outdated.load("sed_scores_eval")
 assert sys.modules.get("pkg_resources") is None
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -32,7 +32,7 @@ def warp(batch: Batch, config: Config, rng: np.random.Generator) -> tuple[Batch,
     if effect == "delay":
         return batch.roll(delays), delays
     if effect == "pitch":
-        cents = rng.choice([-50, 50]) * strength
+        cents = int(rng.choice([-50, 50])) * strength
         return batch.map_inputs(lambda kind, x: kind.shift_pitch(x, cents)), delays
     widths = np.full((len(batch), 5 * strength), round(0.1 * config.data.fs / config.feats.hop_length))
     silenced = beside(batch.mel, random_spans(rng, widths, batch.mel.shape[2]))

@@ -48,7 +48,7 @@ class Variant(NamedTuple):
     tracking: tuple[bool, ...]
 
     @classmethod
-    def of(cls, part: Part, inputs: Sequence[Tensor], layers: Sequence[nn.Module]) -> "Variant":
+    def of(cls, part: Part, inputs: Sequence[Tensor], layers: Sequence[nn.Module]) -> Variant:
         """`layers` are the part's `modules()`, which are slow to list."""
         return cls(
             part,
