@@ -61,7 +61,7 @@ class Checkpoint:
         content = io.BytesIO()  # torch.save reports a full disk as an obscure RuntimeError; a plain write doesn't
         torch.save({"format": FORMAT, **vars(self)}, content)
         with replacing(path) as partial:
-            partial.write_bytes(content.getbuffer())
+            partial.write_bytes(content.getvalue())
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:

@@ -139,14 +139,15 @@ def test_official_uses_none_of_our_counting(kind, demo_data, capsys, monkeypatch
     assert flat(json.loads(cli(capsys, *command, "--official").out)) == pytest.approx(flat(ours), abs=1e-11)
 
 
-@pytest.mark.skipif(pd.__version__ >= "3" or np.lib.NumpyVersion(np.__version__) >= "2.4.0", reason="needs the old")
 @given(st.lists(st.tuples(st.integers(0, 6), st.floats(0, 1)), min_size=1), st.sampled_from([2, 3.5, 9]))
-def test_the_bridges_equal_the_methods_that_they_replace(points, limit):
-    original, bridged = outdated.load("psds_eval").PSDSEval, scorers.psds_evaluator()
-    axis, (rates, ratios) = np.arange(8.0), np.array(points, float).T
-    curve = original.step_curve(axis, rates, ratios)
-    assert bridged.step_curve(axis, rates, ratios).tolist() == curve.tolist()
-    assert bridged._auc(axis, curve, limit) == pytest.approx(original._auc(axis, curve, limit), abs=1e-12)
+def test_the_bridges_give_the_best_ratio_up_to_each_rate_and_its_area(points, limit):
+    def best(rate):
+        return max((ratio for at, ratio in points if at <= rate), default=0)
+
+    bridged, axis = scorers.psds_evaluator(), np.arange(8.0)
+    curve = bridged.step_curve(axis, *np.array(points, float).T)
+    assert curve.tolist() == [best(rate) for rate in axis]
+    assert bridged._auc(axis, curve, limit) == pytest.approx(sum(map(best, np.arange(0, limit, 0.5))) / 2, abs=1e-12)
 
 
 def test_the_scorers_load_without_pkg_resources_and_leave_no_stand_in():

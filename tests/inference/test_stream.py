@@ -160,7 +160,9 @@ def test_a_pipe_without_audio_is_named(piped, content, options, message):
 
 def test_events_are_printed_while_the_pipe_is_open_and_the_rest_at_ctrl_c(demo_onnx):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "predict", demo_onnx, "--audio", "-"], bufsize=0, **pipes) as process:
+    # A shell has its background jobs ignore Ctrl-C, and their children would inherit that.
+    options = pipes | {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen([*COMMAND, "predict", demo_onnx, "--audio", "-"], bufsize=0, **options) as process:
         try:
             os.write(process.stdin.fileno(), encoded("endless WAV", 11.4))
             assert [process.stdout.readline().count(b"Whistle") for _ in range(3)] == [0, 1, 1]
