@@ -31,7 +31,7 @@ fi
 case ${1:---help} in
 test)
     cd "$project"
-    exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 "${@:2}"
+    exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "${@:2}"
     ;;
 train | tune | evaluate | predict | compare | inspect | submit | sweep | errors | export | data | --help | --version)
     exec "$venv/bin/dcase-lgc" "${@:---help}"

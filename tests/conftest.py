@@ -17,6 +17,11 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The demo takes minutes. Started last, it would leave the other workers idle."""
+    items.sort(key=lambda item: not item.name.startswith("test_the_demo_learns"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
