@@ -21,6 +21,7 @@ from torch.utils.data import ConcatDataset, RandomSampler
 from torchmetrics.classification import MultilabelF1Score
 
 from dcase_lgc.config.schema import Config
+from dcase_lgc.evaluation.scorers import psds_evaluator
 from dcase_lgc.hosts.official import OfficialHost
 
 
@@ -64,6 +65,7 @@ def shimmed(host: OfficialHost) -> Iterator[dict[str, Any]]:
         restored |= {"MelSpectrogram": MelSpectrogram, "AmplitudeToDB": AmplitudeToDB}
     with (
         patch.dict(names, restored),
+        patch.object(host.parts.modules["desed_task.evaluation.evaluation_measures"], "PSDSEval", psds_evaluator),
         patch.object(pd.DataFrame, "append", _append, create=True),
         warnings.catch_warnings(action="ignore"),
     ):

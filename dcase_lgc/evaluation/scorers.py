@@ -25,7 +25,7 @@ class Figure(NamedTuple):
     """In the order of the reference's classes."""
 
 
-def psds_evaluator(*thresholds: float, **tables: pd.DataFrame) -> Any:
+def psds_evaluator(*thresholds: float, **options: Any) -> Any:
     """psds_eval's `PSDSEval` for these arguments, on any numpy and pandas."""
     original: Any = load("psds_eval").PSDSEval
 
@@ -42,7 +42,7 @@ def psds_evaluator(*thresholds: float, **tables: pd.DataFrame) -> Any:
             at = np.searchsorted(x, max_x, "right")
             return original._auc(np.insert(x, at, max_x), np.insert(y, at, y[at - 1]), max_x, decreasing_y)
 
-    return Bridged(*thresholds, **tables)
+    return Bridged(*thresholds, **options)
 
 
 def exact_psds(scores: Scores, reference: Reference) -> dict[str, Figure]:
