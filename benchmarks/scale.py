@@ -35,7 +35,10 @@ submission: {name: Scale, abbreviation: S, authors: [{lastname: Last, firstname:
 TIMED_COMMAND = """
 import sys, time, dcase_lgc, dcase_lgc.cli
 name = sys.argv.pop(1)
-owner = dcase_lgc.Predictor if name == "predict" else dcase_lgc
+owner = dcase_lgc
+if name == "predict":  # the command writes as it goes, through this in place of Predictor.predict
+    from dcase_lgc.inference.writing import Collection
+    owner, name = Collection, "write"
 call = getattr(owner, name)
 def timed(*arguments, **options):
     start, result = time.perf_counter(), call(*arguments, **options)
