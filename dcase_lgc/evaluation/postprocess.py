@@ -56,10 +56,12 @@ def postprocess(scores: Scores, rules: Rules) -> Scores:
 def _with_medians(scores: Scores, lengths: list[int]) -> Scores:
     if not (margin := max(lengths) // 2):
         return scores
-    # All clips in one long row for each class, with each clip's mirror image as a margin on both sides.
+    # One long row for each length, in which each clip and class has its mirror image as a margin on both sides.
     padded = [np.pad(values, ((margin, margin), (0, 0)), mode="symmetric") for _, values in scores.clips.values()]
-    rows = np.concatenate(padded).T
-    filtered = np.column_stack([running_median(row, length) for row, length in zip(rows, lengths, strict=True)])
+    filtered = np.concatenate(padded)
+    for length in set(lengths):
+        rows = filtered.T[chosen := np.equal(lengths, length)]
+        filtered.T[chosen] = running_median(rows.ravel(), length).reshape(rows.shape)
     pieces = np.split(filtered, np.cumsum([len(piece) for piece in padded])[:-1])
     return scores.with_values(piece[margin:-margin] for piece in pieces)
 
